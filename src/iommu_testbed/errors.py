@@ -32,3 +32,9 @@ class MissingError(TestbedError):
     """Something needed is missing: a GPU, a program or a privilege."""
 
     exit_status = 4
+
+
+def error_for(status: int | None) -> type[TestbedError]:
+    """The class that an exit status stands for."""
+    kinds = (InputError, ModeError, MissingError)
+    return next((kind for kind in kinds if kind.exit_status == status), TestbedError)

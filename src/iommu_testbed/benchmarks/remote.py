@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from iommu_testbed import __version__
 from iommu_testbed.benchmarks.program import Program, RuntimeChoice
 from iommu_testbed.catalog.benchmarks import Benchmark
-from iommu_testbed.errors import InputError, MissingError, TestbedError
+from iommu_testbed.errors import MissingError, error_for
 from iommu_testbed.machine import Machine
 from iommu_testbed.progress import log
 from iommu_testbed.text import clean
@@ -56,10 +56,9 @@ def prepare_remotely(
     if done.status == 0 and last.startswith(_MARK):
         fields = json.loads(last.removeprefix(_MARK))
         return Program(tuple(fields["argv"]), fields["env"], fields["pins"], tuple(fields["notes"]))
-    kind = {2: InputError, 4: MissingError}.get(done.status or 1, TestbedError)
     _, said, message = f"\n{output}".rpartition("\nerror: ")
     cause, _, remedy = message.partition("\n") if said else (last, "", "")
-    raise kind(
+    raise error_for(done.status)(
         f"{node} cannot prepare {benchmark.name}: {cause}",
         remedy or f"Run `testbed run current {benchmark.name}` there to see why.",
     )

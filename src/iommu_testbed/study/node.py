@@ -13,7 +13,7 @@ from iommu_testbed.benchmarks.program import RuntimeChoice
 from iommu_testbed.bundle.study import RUNS, Plan, Slot, StudyFolder
 from iommu_testbed.catalog.benchmarks import benchmark
 from iommu_testbed.catalog.variants import Variant, variant
-from iommu_testbed.errors import InputError, MissingError, ModeError, TestbedError
+from iommu_testbed.errors import InputError, MissingError, ModeError, TestbedError, error_for
 from iommu_testbed.machine import Machine
 from iommu_testbed.progress import log
 from iommu_testbed.run.runner import raise_unless_valid, run
@@ -30,7 +30,6 @@ BOOT_ATTEMPTS = 2
 PATIENCE = 3
 """How long a node that stopped answering is waited for, in the study's `reboot_minutes`."""
 RESUME = "The same command resumes the study."
-_ERRORS = {kind.exit_status: kind for kind in (TestbedError, InputError, ModeError, MissingError)}
 _BOOT = "boot"
 
 
@@ -230,4 +229,4 @@ class NodeStudy:
                 self._save()
         if errors and not quietly:
             status, cause, remedy = errors[0]
-            raise _ERRORS[status](cause, remedy)
+            raise error_for(status)(cause, remedy)

@@ -7,13 +7,12 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
-from iommu_testbed.errors import InputError, MissingError, ModeError, TestbedError
+from iommu_testbed.errors import InputError, TestbedError, error_for
 from iommu_testbed.progress import log
 from iommu_testbed.targets.base import Target
 from iommu_testbed.targets.local import LocalTarget
 
 T = TypeVar("T")
-_KINDS = {kind.exit_status: kind for kind in (TestbedError, InputError, ModeError, MissingError)}
 
 
 def _work_alone(target: Target, work: Callable[[Target], T], pipe: Connection) -> None:
@@ -76,7 +75,7 @@ def check_rebootable(targets: Sequence[Target]) -> None:
 
 def summarise(failures: Mapping[str, TestbedError], total: int) -> TestbedError:
     """One error that names every failed node, with the lowest of their exit statuses."""
-    kind = _KINDS[min(error.exit_status for error in failures.values())]
+    kind = error_for(min(error.exit_status for error in failures.values()))
     causes = [f"{name}: {error.cause}" for name, error in failures.items()]
     return kind(
         "\n".join([f"{len(failures)} of {total} nodes failed.", *causes]),
