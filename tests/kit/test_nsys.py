@@ -47,6 +47,14 @@ def test_a_machine_without_nsys_is_told_so(monkeypatch):
         nsys.pins()
 
 
+def test_an_nsys_that_succeeds_without_a_report_is_refused(monkeypatch, tmp_path):
+    (tmp_path / "nsys").write_text("#!/bin/sh\necho 'Generated: a.qdstrm'\n")
+    (tmp_path / "nsys").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RefusalError, match="install libdw1"):
+        nsys.pins()
+
+
 @pytest.mark.full
 @needs_nsys
 def test_the_query_fits_the_real_schema(tmp_path):

@@ -6,6 +6,8 @@ A trace holds the whole environment. It stays in the scratch folder, and only th
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,7 +32,6 @@ _COMMAND_S = 900
 
 
 def find() -> str:
-    """The path of nsys. Call this before the timed pass, so that a refusal costs nothing."""
     installed = (path for pattern in _INSTALLED for path in sorted(Path("/").glob(pattern))[::-1])
     if found := shutil.which("nsys") or next(installed, None):
         return str(found)
@@ -62,7 +63,23 @@ def _nsys(*arguments: str, scratch: Path | None = None) -> str:
     return done.stdout
 
 
+def _check_importer() -> None:
+    """Without it, nsys leaves a raw stream that nothing can read, and still reports success."""
+    with tempfile.TemporaryDirectory(prefix="testbed-nsys-") as folder:
+        report = _new_report(Path(folder))
+        trial = ("profile", *_TRACING, *_NO_SAMPLING, f"--output={report}", sys.executable, "-V")
+        _nsys(*trial, scratch=report.parent)
+        if not report.exists():
+            raise RefusalError(
+                MISSING,
+                f"{find()} records a trace but cannot turn it into a report. Its QdstrmImporter "
+                "needs libdw.so.1: install libdw1, or run without the trace.",
+            )
+
+
 def pins() -> dict[str, str]:
+    """Call this before the timed pass, so that a refusal costs nothing."""
+    _check_importer()
     return {"nsys": _nsys("--version").strip().rpartition(" ")[2]}
 
 
