@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from iommu_testbed.benchmarks.points import effective, points
 from iommu_testbed.benchmarks.prepare import prepare
 from iommu_testbed.benchmarks.program import RuntimeChoice
@@ -28,6 +30,9 @@ from iommu_testbed.run.runner import raise_unless_valid, run
 from iommu_testbed.targets import open_target
 
 CELL = ("memory", "direction", "call", "pattern", "method", "bytes")
+Cell = tuple[Value | None, ...]
+# As in benchmarks/dma: the quantile that is reported, and the bytes of the ceiling's copy.
+UNDISTURBED, LARGE_COPY = 0.1, 2**28
 NVBANDWIDTH = {"h2d": "host_to_device_memcpy_ce", "d2h": "device_to_host_memcpy_ce"}
 # Small enough for the sanitizer, which slows kernels a hundredfold; odd, to reach the edges.
 SANITIZED: dict[str, Params] = {
@@ -47,7 +52,7 @@ class Row:
     """None for a figure that has no target."""
 
 
-def cells(bundle: Bundle, metric: str, **where: Value) -> dict[tuple[Value | None, ...], float]:
+def cells(bundle: Bundle, metric: str, **where: Value) -> dict[Cell, float]:
     return {
         tuple(map(sample.params.get, CELL)): sample.value
         for sample in bundle.samples
@@ -62,25 +67,65 @@ def within_two_percent(what: str, differences: Sequence[float], *, target: bool 
     return Row(what, found, close >= 0.9 * len(differences) if target else None)
 
 
+def visits(bundle: Bundle) -> dict[Cell, list[float]]:
+    """The time of every visit, from the log. The large copy's cell has no call and no method."""
+    lines = (bundle.path / "logs/stdout.txt").read_text().splitlines()
+    rows = (line[4:].rpartition("}") for line in lines if line.startswith("raw "))
+    return {
+        tuple(map(json.loads(params + "}").get, CELL)): list(map(float, times.split()))
+        for params, _, times in rows
+    }
+
+
+def ranges(repeats: Sequence[Sequence[float]]) -> list[float]:
+    return [max(values) / min(values) - 1 for values in repeats]
+
+
 def repeatability(runs: Sequence[Bundle], metric: str) -> Iterator[Row]:
     tables = [cells(bundle, metric) for bundle in runs]
-    repeats = [[t[cell] for t in tables] for cell in tables[0] if int(cell[-1] or 0) >= 4096]
+    chosen = [cell for cell in tables[0] if int(cell[-1] or 0) >= 4096]
+    repeats = [[table[cell] for table in tables] for cell in chosen]
     what = f"{runs[0].manifest.benchmark}, {len(runs)} runs, from 4 KiB up"
-    ranges = [max(values) / min(values) - 1 for values in repeats]
-    yield within_two_percent(f"{what}, slowest against fastest", ranges)
+    yield within_two_percent(f"{what}, slowest against fastest", ranges(repeats))
     strays = [max(abs(v / statistics.median(values) - 1) for v in values) for values in repeats]
     yield within_two_percent(f"{what}, each against their median", strays, target=False)
 
+    # Dealt out like cards, the same visits make runs that all met the same machine. If those agree
+    # and the real ones do not, the fault is not too few visits: the machine changed between runs.
+    logs = [visits(bundle) for bundle in runs]
+    decks = [[time for log in logs for time in log[cell]] for cell in chosen]
+    hands = [
+        [float(np.quantile(deck[hand :: len(runs)], UNDISTURBED)) for hand in range(len(runs))]
+        for deck in decks
+    ]
+    yield within_two_percent(f"{what}, with the visits dealt out", ranges(hands), target=False)
+    for control in ("cpu_step_time", "cpu_drift"):
+        values = [s.value for bundle in runs for s in bundle.samples if s.metric == control]
+        yield Row(f"{control} in those runs", f"{min(values):.3g} to {max(values):.3g}")
 
-def against_nvbandwidth(program: Path, ours: Bundle) -> Iterator[Row]:
-    for direction, case in NVBANDWIDTH.items():
-        done = subprocess.run([program, "--json", "-t", case], stdout=subprocess.PIPE, check=True)
-        tests = json.loads(done.stdout)["nvbandwidth"]["testcases"]
-        theirs = float(tests[0]["bandwidth_matrix"][0][0])
-        for metric, name in (("peak_bandwidth", "peak"), ("bandwidth", "best cell")):
-            best = max(cells(ours, metric, direction=direction).values())
-            found = f"{best:.2f} against {theirs:.2f} GB/s: {best / theirs:.3f}"
-            yield Row(f"{name} against nvbandwidth, {direction}", found, best >= 0.98 * theirs)
+
+def nvbandwidth(program: Path) -> dict[str, float]:
+    """GB/s by direction."""
+    command = [str(program), "--json", "-t", *NVBANDWIDTH.values()]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
+    tests = {test["name"]: test for test in json.loads(done.stdout)["nvbandwidth"]["testcases"]}
+    return {way: float(tests[name]["bandwidth_matrix"][0][0]) for way, name in NVBANDWIDTH.items()}
+
+
+def against_nvbandwidth(runs: Sequence[Bundle], peers: Sequence[dict[str, float]]) -> Iterator[Row]:
+    for direction in NVBANDWIDTH:
+        theirs = statistics.median(peer[direction] for peer in peers)
+        peaks = [max(cells(run, "peak_bandwidth", direction=direction).values()) for run in runs]
+        # nvbandwidth reports a median, which is never above our tenth percentile of the time.
+        large = ("pinned", direction, None, None, None, LARGE_COPY)
+        typical = [LARGE_COPY / statistics.median(visits(run)[large]) / 1e3 for run in runs]
+        for name, rates, target in (("peak", peaks, True), ("median large copy", typical, False)):
+            ours = statistics.median(rates)
+            yield Row(
+                f"{name} against nvbandwidth, {direction}",
+                f"{ours:.2f} against {theirs:.2f} GB/s: {ours / theirs:.3f}",
+                ours >= 0.98 * theirs if target else None,
+            )
 
 
 def against_paper(default: Bundle, paper: Bundle) -> Iterator[Row]:
@@ -92,6 +137,7 @@ def against_paper(default: Bundle, paper: Bundle) -> Iterator[Row]:
     yield Row("default against the paper's preset, time", found, slow >= 5 * quick)
     differences = [ours[cell] / time - 1 for cell, time in theirs.items()]
     yield within_two_percent("default against the paper's preset, cells", differences)
+    yield Row("default against the paper's preset, bias", f"{statistics.median(differences):+.2%}")
 
 
 def overhead(bundle: Bundle) -> Iterator[Row]:
@@ -143,11 +189,15 @@ def sitting(machine: Machine, options: argparse.Namespace) -> Iterator[Row]:
         raise_unless_valid(bundle)
         return bundle
 
-    defaults = [measure("memcpy") for _ in range(5)]
+    defaults, peers = [], []
+    for _ in range(5):
+        if options.nvbandwidth:  # In turns, so that both meet the same machine.
+            peers.append(nvbandwidth(options.nvbandwidth))
+        defaults.append(measure("memcpy"))
     yield Row("GPU", f"{defaults[0].manifest.pins['gpu']}, mode {defaults[0].manifest.observed}")
     yield from repeatability(defaults, "copy_time")
-    if options.nvbandwidth:
-        yield from against_nvbandwidth(options.nvbandwidth, defaults[-1])
+    if peers:
+        yield from against_nvbandwidth(defaults, peers)
     yield from against_paper(defaults[-1], measure("memcpy", "paper"))
     yield from overhead(measure("memcpy", min_bytes=4096, max_bytes=4096, loops=1, self_check=True))
     fetches = [measure("kvfetch", beside_compute=False) for _ in range(5)]

@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "core/copy_plan.h"
+#include "core/cpu_clock.h"
 #include "core/failure.h"
 #include "core/pages.h"
 #include "core/params.h"
@@ -300,4 +301,28 @@ TEST_F(Topology, PinsTheThread) {
     EXPECT_EQ(sched_getcpu(), *before.rbegin());
     EXPECT_EQ(allowed_cpus().size(), 1u);
     run_this_thread_on(before);
+}
+
+static std::string said_of_clock(const Numbers& steps) {
+    std::ostringstream out;
+    Report report(out);
+    report_cpu_clock(steps, {}, report);
+    return out.str();
+}
+
+TEST(CpuClock, InterruptsAreNoDrift) {
+    Numbers steps(100, 1.5);
+    steps[7] = steps[60] = 40;
+    const std::string said = said_of_clock(steps);
+    EXPECT_NE(said.find(R"("cpu_step_time","value":1.5,)"), std::string::npos) << said;
+    EXPECT_NE(said.find(R"("cpu_drift","value":0,)"), std::string::npos) << said;
+    EXPECT_EQ(said.find("note"), std::string::npos) << said;
+}
+
+TEST(CpuClock, ASlowSpellIsNoted) {
+    Numbers steps(100, 1.5);
+    std::fill_n(steps.begin() + 30, 20, 1.59);
+    const std::string said = said_of_clock(steps);
+    EXPECT_NE(said.find(R"("cpu_drift","value":6,)"), std::string::npos) << said;
+    EXPECT_NE(said.find("clock moved"), std::string::npos) << said;
 }

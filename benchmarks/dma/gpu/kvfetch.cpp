@@ -3,6 +3,7 @@
 #include <deque>
 #include <tuple>
 
+#include "core/cpu_clock.h"
 #include "core/failure.h"
 #include "core/statistics.h"
 #include "gpu/compute.h"
@@ -146,12 +147,16 @@ void run_kvfetch(const Params& params, Report& report) {
 
     // The ceiling is one more cell, so that it meets the same machine as the fetches do.
     report.progress("Fetching alone");
-    const auto visits = sample_in_rounds(
-        cells.size() + 1, stop_rule(params, kUndisturbed),
-        [&](size_t i) { return i < cells.size() ? cells[i].alone() : copier.time_large(true); });
+    std::vector<double> steps;
+    const auto visits =
+        sample_in_rounds(cells.size() + 1, stop_rule(params, kUndisturbed), [&](size_t i) {
+            steps.push_back(cpu_step_ns());
+            return i < cells.size() ? cells[i].alone() : copier.time_large(true);
+        });
     const double ceiling = Copier::kLargeCopy / estimate(visits.back()) / 1e3;
     report.raw({{"bytes", Copier::kLargeCopy}}, visits.back());
     report.sample("ceiling", ceiling, {});
+    report_cpu_clock(steps, {}, report);
     for (size_t i = 0; i < cells.size(); ++i) {
         const double time = estimate(visits[i]), bandwidth = cells[i].total_bytes / time / 1e3;
         report.raw(cells[i].where, visits[i]);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/copy_plan.h"
+#include "core/cpu_clock.h"
 #include "core/failure.h"
 #include "core/statistics.h"
 #include "gpu/copier.h"
@@ -63,7 +64,9 @@ void sweep(Copier& copier, const std::vector<size_t>& sizes, const Fields& where
     // The large copy is one more cell, after those of the plans.
     std::mt19937_64 random;
     std::vector<size_t> visited(plans.size() + 1);
+    std::vector<double> steps;
     const auto visits = sample_in_rounds(visited.size(), rule, [&](size_t cell) {
+        steps.push_back(cpu_step_ns());
         const bool first = visited[cell]++ == 0;
         if (cell == plans.size()) return copier.time_large(first);
         return copier.time({plans[cell].next(random), sizes[cell % sizes.size()],
@@ -72,6 +75,7 @@ void sweep(Copier& copier, const std::vector<size_t>& sizes, const Fields& where
     });
     report.raw(where + Fields{{"bytes", Copier::kLargeCopy}}, visits.back());
     report.sample("peak_bandwidth", Copier::kLargeCopy / estimate(visits.back()) / 1e3, where);
+    report_cpu_clock(steps, where, report);
     for (size_t i = 0; i < series.size(); ++i) {
         report_series(series[i], sizes, &visits[i * sizes.size()], report);
     }
