@@ -83,6 +83,8 @@ class Mistral:
         return prompts
 
     def load(self) -> Any:
+        # Hopper's default attention builds a plan for each new length, inside the timed query.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         if self._folder is None:
             torch.manual_seed(0)
             with torch.device(self._device):
