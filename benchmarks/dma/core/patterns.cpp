@@ -53,11 +53,12 @@ std::vector<Moves> scattered_fetches(size_t count, size_t blocks, size_t source_
 std::vector<size_t> hybrid_parts(size_t blocks, size_t bytes) {
     // The driver needs about half as long to prepare a block of 64 KiB as the link to move it.
     // With smaller blocks it would fall behind.
-    if (bytes < 64 * KiB || blocks < 8) return {blocks};
-    // Tuned for 256 blocks: each part lasts long enough for the host to prepare the next.
-    const size_t head = std::clamp<size_t>(4 * MiB / bytes, 1, blocks / 4);
-    const size_t first = (blocks - head) * 15 / 32;
-    return {head, first, blocks - head - first};
+    if (bytes < 64 * KiB || blocks < 16) return {blocks};
+    // Tuned for 256 blocks. Each batch is twice the last, so it is prepared while that one moves.
+    // The kernel's part is large enough to last beside them, and fills the gaps between them.
+    const size_t head = std::clamp<size_t>(8 * MiB / bytes, 1, blocks / 2);
+    const size_t rest = blocks - head, first = rest / 7;
+    return {head, first, 2 * first, rest - 3 * first};
 }
 
 std::vector<size_t> ring_offsets(size_t pages, size_t stride, bool shuffled,

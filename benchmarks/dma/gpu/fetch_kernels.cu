@@ -26,17 +26,17 @@ __host__ __device__ unsigned share_start(unsigned count, unsigned team) {
 
 __device__ void gather(const Job& job, const Move* moves, unsigned count, unsigned ticket) {
     const unsigned vectors = count << job.shift, mask = (1u << job.shift) - 1;
-    for (unsigned first = threadIdx.x; first < vectors; first += kThreads * kUnroll) {
+    for (unsigned first = threadIdx.x; first < vectors; first += blockDim.x * kUnroll) {
         // Every load is under way before the first store waits for one.
         ulonglong2 values[kUnroll];
 #pragma unroll
-        for (unsigned k = 0, i = first; k < kUnroll; ++k, i += kThreads) {
+        for (unsigned k = 0, i = first; k < kUnroll; ++k, i += blockDim.x) {
             if (i >= vectors) break;
             values[k] = load_uncached(
                 job.source + (size_t{moves[i >> job.shift].from} << job.shift) + (i & mask));
         }
 #pragma unroll
-        for (unsigned k = 0, i = first; k < kUnroll; ++k, i += kThreads) {
+        for (unsigned k = 0, i = first; k < kUnroll; ++k, i += blockDim.x) {
             if (i >= vectors) break;
             job.destination[(size_t{moves[i >> job.shift].to} << job.shift) + (i & mask)] =
                 values[k];
@@ -157,8 +157,10 @@ public:
     void begin() override {
         ticket_ = after(ticket_);
         for (unsigned i = 0; i < count_; ++i) orders()[i] = 0;
-        resident_kernel<<<kTeams, kThreads, 0, work_.stream>>>(job_, orders_.mapped<uint64_t>(),
-                                                               count_, ticket_);
+        // Beside batches, fewer reads in flight leave the link to the copy engines.
+        const unsigned threads = parts_.size() > 1 && count_ >= kTeams ? kThreads / 2 : kThreads;
+        resident_kernel<<<kTeams, threads, 0, work_.stream>>>(job_, orders_.mapped<uint64_t>(),
+                                                              count_, ticket_);
         CUDA(cudaGetLastError());
         for (unsigned team = 0; team < kTeams; ++team) await(team);
     }
