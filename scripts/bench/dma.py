@@ -1,6 +1,6 @@
 """Holds the DMA benchmarks to their targets, in one sitting on this machine's GPU.
 
-It takes about ten minutes on PCIe 5, and exits with 1 if a target is missed.
+It takes about eight minutes on PCIe 5, and exits with 1 if a target is missed.
 """
 
 import argparse
