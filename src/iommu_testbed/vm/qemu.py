@@ -18,6 +18,7 @@ from iommu_testbed.processes import spawn
 from iommu_testbed.vm.domain import Qemu
 
 _PACKAGES = {"x86_64": "qemu-system-x86", "aarch64": "qemu-system-arm"}
+_KVM_DEVICE, _CPUINFO = Path("/dev/kvm"), Path("/proc/cpuinfo")
 _PROBE_SECONDS = 5
 # If KVM runs code, the firmware gets as far as giving up on booting, which makes QEMU exit.
 KVM_PROBE = (
@@ -86,6 +87,13 @@ def trace_events(qemu: str) -> set[str]:
     return set(_output(qemu, "-trace", "help").split())
 
 
+def _has_hardware_kvm() -> bool:
+    """KVM in software, such as PVM, runs the firmware and then fails in an ordinary kernel."""
+    if not os.access(_KVM_DEVICE, os.R_OK | os.W_OK):
+        return False
+    return not {"vmx", "svm"}.isdisjoint(_CPUINFO.read_text().split())
+
+
 def _kvm_runs_code(qemu: str) -> bool:
     deadline = time.monotonic() + _PROBE_SECONDS
     with spawn([qemu, *KVM_PROBE], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
@@ -112,7 +120,7 @@ def accelerator(arch: str) -> str:
     """`kvm` where a probe shows that it works, or else `tcg`."""
     if chosen := chosen_accelerator(arch):
         return chosen
-    if not (arch == platform.machine() == "x86_64" and os.access("/dev/kvm", os.R_OK | os.W_OK)):
+    if not (arch == platform.machine() == "x86_64" and _has_hardware_kvm()):
         return "tcg"
     qemu = find_qemu(arch)
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text()
