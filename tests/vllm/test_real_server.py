@@ -154,6 +154,28 @@ def test_real_weights_and_data_are_served_on_the_cpu_and_the_run_is_invalid(runn
     assert tokens / rate == pytest.approx(9)
 
 
+def test_a_published_model_is_fetched_from_the_hub_and_its_cache_offloaded(runner):
+    """Downloads 270 MB."""
+    repo, token_bytes = "HuggingFaceTB/SmolLM2-135M-Instruct", 30 * 3 * 64 * 2 * 2
+    runner.offload_in_host_memory()
+    runner.env["HF_HUB_CACHE"] = str(runner.folder / "hub")
+    lengths = {"prompt_len": 200, "gen_len": 2, "spread_percent": 0}
+    caches = {"gpu_cache_mib": 16, "cpu_cache_gib": 0.125}
+    status, manifest, samples = runner.run(
+        model="custom", weights=f"hub:{repo}", scenario="serve,fetch", **lengths, **caches
+    )
+    assert (status, manifest["status"]) == (0, "valid"), manifest["reasons"]
+    assert values(samples, "kv_stored", scenario="serve") == [6 * 192 * token_bytes / 2**20]
+    assert values(samples, "prompts_fetched", scenario="fetch") == [100 * 192 / 200]
+
+    (snapshot,) = runner.folder.glob("hub/models--*/snapshots/*")
+    assert manifest["facts"][f"hub:{repo}"] == snapshot.name
+    files = [*sorted(snapshot.glob("*.json")), snapshot / "model.safetensors"]
+    assert sorted(snapshot.iterdir()) == sorted(files)
+    whole = b"".join(path.read_bytes() for path in files)
+    assert manifest["pins"]["weights_sha256"] == hashlib.sha256(whole).hexdigest()
+
+
 @pytest.mark.skipif(not shutil.which("nsys"), reason="needs Nsight Systems on PATH")
 def test_a_trace_gets_a_server_of_its_own(runner):
     _, manifest, samples = runner.run(device="cpu", prompt_len=16, gen_len=1, trace_requests=2)
