@@ -118,7 +118,7 @@ class Node:
 @contextmanager
 def boot_node(
     folder, *, name="node.example", image=None, iommu=True, user="testbed", memory_mib=768,
-    disk_gib=4, extra_args=(), wait=True,
+    disk_gib=4, extra_args=(), wait=True, watchdog=("i6300esb,addr=5",),
 ):  # fmt: skip
     """Boot an overlay of `image` in `folder`. A folder that was used before keeps its disk.
 
@@ -148,7 +148,7 @@ def boot_node(
         "virtio-blk-pci,drive=root,addr=2,bootindex=1",
         "virtio-net-pci,netdev=net,addr=3,romfile=",
         "nvme,serial=node,drive=nvme,addr=4",
-        "i6300esb,addr=5",
+        *watchdog,
         "virtio-rng-pci,addr=6",
     ):
         argv += ["-device", device]

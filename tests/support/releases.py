@@ -43,6 +43,21 @@ def with_qemu(release):
     return {"PATH": f"{qemu_folder(release)}:{os.environ['PATH']}"}
 
 
+def node_image_with(catalog, packages, *, without=(), script=""):
+    """A disk like the node image, locked today, with more packages and without some files."""
+    folder = shutil.copytree(ROOT / "images/node", catalog / "images/mine", symlinks=True)
+    definition, more = folder / "image.toml", "".join(f'"{name}", ' for name in packages)
+    definition.write_text(definition.read_text().replace('"udhcpc",', f'{more}"udhcpc",'))
+    for name in without:
+        (folder / "root" / name).unlink()
+    with (folder / "configure.sh").open("a") as file:
+        file.write(script)
+    for command in ("lock", "mine"), ("build", "mine", "--out", catalog / "built"):
+        done = run_testbed("image", *command, env={"TESTBED_CATALOG": catalog})
+        assert done.returncode == 0, done.stderr
+    return catalog / "built/disk.raw"
+
+
 def with_linux(release, catalog):
     """The environment in which the lab boots that kernel, locked as a user would lock it."""
     lab = shutil.copytree(ROOT / "images/lab", catalog / "images/lab") / "image.toml"

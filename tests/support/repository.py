@@ -60,9 +60,11 @@ def repository(name, packages):
     return cached(key, lambda folder: _download(folder, packages))
 
 
-def write_host(catalog):
-    """The host `guest`, in a user's catalogue folder. It pins the node image's kernel."""
-    kernel = json.loads(node_image().with_name("image.json").read_text())["kernel_release"]
+def write_host(catalog, image=None):
+    """The host `guest`, in a user's catalogue folder. It pins the disk image's kernel."""
+    kernel = json.loads((image or node_image()).with_name("image.json").read_text())[
+        "kernel_release"
+    ]
     (catalog / "hosts/guest").mkdir(parents=True)
     (catalog / "hosts/guest/host.toml").write_text(
         f'cpu = "intel"\nrdma = true\n[pins.debian-13]\nkernel = "{kernel}"\n'
