@@ -30,8 +30,9 @@ def test_the_bmc_resets_a_dead_kernel(testbed, node):
     boot = node.boot_id()
     node.ssh("testbed-boot once pt && testbed-boot reboot", check=False)
     boot = node.wait(after=boot)
-    node.ssh("until journalctl -bu testbed-boot-guard | grep 'This boot ends'; do sleep 1; done")
-    assert "Feeding the watchdog ipmi_watchdog." in node.console
+    guard = "journalctl -b -u testbed-boot-guard"
+    waited = f"timeout 120 sh -c 'until {guard} | grep -q This.boot.ends; do sleep 2; done'"
+    assert "Feeding the watchdog ipmi_watchdog." in node.ssh(f"{waited}; {guard}").stdout
     # With no reboot on a panic, softdog would now wait for good.
     crash = "sleep 1; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger"
     node.ssh(f"sync; setsid -f sh -c '{crash}' </dev/null >/dev/null 2>&1")
