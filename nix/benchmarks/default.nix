@@ -33,6 +33,8 @@ let
         name = "${benchmark.name}-${name}";
         value = build benchmark (benchmark.stacks.${name} // { inherit name; });
       }) (builtins.attrNames benchmark.stacks)
+    else if benchmark.runtime == "command" then
+      [ ]
     else
       [
         {

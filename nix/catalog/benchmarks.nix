@@ -19,6 +19,7 @@ let
         stacks = t.tableOf stack;
       }
       {
+        driver = null;
         helper = null;
         stacks = { };
       };

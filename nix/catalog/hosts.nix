@@ -31,6 +31,7 @@ let
     generation = t.oneOf (import ./gpus.nix).generations;
     count = t.any;
     nvswitch = t.bool;
+    memory_gib = t.number;
   };
 
   pins = {
@@ -51,6 +52,7 @@ let
         gpu = t.table gpu {
           count = 1;
           nvswitch = false;
+          memory_gib = null;
         };
         nvidia = t.partOfTable {
           module = t.oneOf [

@@ -51,6 +51,10 @@ class Results:
         """Each published claim, and how it was judged."""
         return list(self._tidy.claims())
 
+    def causes(self) -> list[Row]:
+        """For each comparison, what the probes counted, and what that supports."""
+        return list(self._tidy.causes())
+
     def runs(self) -> list[Row]:
         """Every run, failed and invalid ones too."""
         return list(self._tidy.runs())
@@ -58,9 +62,9 @@ class Results:
     def figures(self) -> dict[str, "Figure"]:
         """The report's figures by name, to restyle and save."""
         from iommu_testbed.report.charts import charts
-        from iommu_testbed.report.draw import figure
+        from iommu_testbed.report.page import figures
 
-        return {chart.name: figure(chart) for chart in charts(self._analysis)}
+        return dict(figures(self._analysis, charts(self._analysis)))
 
     def write(self, out: str | os.PathLike[str]) -> Path:
         """Write the report to the folder `out`, and return its page."""
@@ -74,10 +78,11 @@ class Results:
     def _repr_html_(self) -> str:
         from iommu_testbed.report.charts import charts
         from iommu_testbed.report.draw import render
-        from iommu_testbed.report.page import page
+        from iommu_testbed.report.page import figures, page
 
         chosen = charts(self._analysis)
-        text = page(self._analysis, chosen, {chart.name: render(chart)["svg"] for chart in chosen})
+        svgs = {name: render(drawn)["svg"] for name, drawn in figures(self._analysis, chosen)}
+        text = page(self._analysis, chosen, svgs)
         # A frame keeps the page's styles off the notebook.
         return f'<iframe sandbox srcdoc="{html.escape(text)}" width="100%" height="700"></iframe>'
 
@@ -87,11 +92,13 @@ def load(
     accept: str | Sequence[str] = (),
     baseline: str | None = None,
     margin_percent: float | None = None,
+    compare: str | Sequence[str] = (),
 ) -> Results:
     """Check and read studies and bundles. The options are those of `testbed report`.
 
     Damaged results and unfair comparisons raise `iommu_testbed.errors.TestbedError`.
     """
     words = [accept] if isinstance(accept, str) else accept
-    options = Options([word.lower() for word in words], baseline, margin_percent)
+    pairs = [compare] if isinstance(compare, str) else compare
+    options = Options([word.lower() for word in words], baseline, margin_percent, pairs)
     return Results(analyse([Path(folder).expanduser() for folder in folders], options))

@@ -5,8 +5,9 @@ from support.lab import POSSIBLE, REFUSED, assert_proven
 
 from iommu_testbed.catalog.variants import variant
 from iommu_testbed.targets import BootRequest, open_target
-from iommu_testbed.verify.collect.counters import kernel_counts
+from iommu_testbed.verify.collect.counters import IOTLB, QUEUE, count
 from iommu_testbed.verify.collect.live import collect
+from iommu_testbed.verify.collect.watch import Trace, Watch
 from iommu_testbed.verify.judge.variant import judge
 from iommu_testbed.verify.pci.ports import ports_for
 from iommu_testbed.vm.emulated import PORTS
@@ -98,11 +99,14 @@ def test_ats_and_noats_differ_on_the_device():
 @slow
 def test_the_kernels_tracepoints_agree_with_qemu():
     with open_target("lab:intel").boot(BootRequest(variant("strict"))) as machine:
-        with kernel_counts(machine) as inside, machine.hardware_counts() as outside:
-            machine.shell("dd if=/dev/nvme0n1 of=/dev/null bs=4k count=300 iflag=direct")
-        assert inside["invalidations"] == outside["invalidations"] == inside["maps"] == 300
+        watch = Watch(machine, [inside := Trace({QUEUE: IOTLB})])
+        counts = count(watch, ["maps", "invalidations"], "intel")
+        reads = "dd if=/dev/nvme0n1 of=/dev/null bs=4k count=300 iflag=direct"
+        watch.run(reads.split(), timeout=120)
+        assert counts() == {"maps": 300, "invalidations": 300}
+        assert inside.counts()["run"]["events"] == watch.emulator["invalidations"] == 300
 
         machine.shell("umount /sys/kernel/tracing")
-        with kernel_counts(machine) as hidden:
-            pass
-        assert not hidden
+        hidden = count(watch := Watch(machine), ["maps"], "intel")
+        watch.run(["true"], timeout=120)
+        assert hidden() == {"maps": None}

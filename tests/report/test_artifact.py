@@ -15,7 +15,7 @@ from iommu_testbed.api import load
 from iommu_testbed.artifact import archive
 from iommu_testbed.artifact.reproduce import reproduce
 from iommu_testbed.bundle.study import StudyFolder
-from iommu_testbed.catalog.studies import read_study
+from iommu_testbed.catalog.study_file import read_study
 from iommu_testbed.errors import InputError, TestbedError
 from iommu_testbed.system.checksums import write_sums
 

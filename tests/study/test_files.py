@@ -12,7 +12,7 @@ from support.studies import noisy, problems, simulated_bundle, simulated_study
 
 from iommu_testbed.bundle.study import Options, find_results
 from iommu_testbed.catalog.roots import files
-from iommu_testbed.catalog.studies import read_study
+from iommu_testbed.catalog.study_file import read_study
 from iommu_testbed.errors import InputError
 from iommu_testbed.study.plan import block_order, make_plan
 from iommu_testbed.system.checksums import write_sums

@@ -19,6 +19,11 @@ Part = str | Row
 _NUMBER = r"[-+]?\d+(?:\.\d+)?(?:e[-+]?\d+)?"
 _VERDICTS = "slower|faster|higher|lower|equivalent|inconclusive|mixed|no verdict|landed|blocked"
 _VERDICTS += "|(?:not )?reproduced|not measured"
+# What reports have gained since the first release. One that lacks it is compared without it.
+_ADDED = (
+    r"(?s)<!-- summary -->.*?<!-- /summary -->\n",
+    r" The differences run from \S+ to \S*\d\.",
+)
 
 
 def without_figures(page: str) -> str:
@@ -32,6 +37,7 @@ def _csv(text: str) -> Iterable[Part]:
 def _json(text: str) -> Iterator[Part]:
     data = json.loads(text)
     yield from (data["title"], *(notice["message"] for notice in data["notices"]))
+    yield from (data.get("answer", ""), *map(json.dumps, data.get("causes", ())))
     for name in ("effects", "levels", "claims", "runs"):
         rows = data[name]
         yield from (name, *map(list, rows[:1]))
@@ -107,8 +113,13 @@ def same_content(theirs: Path, ours: Path, analysis: Analysis) -> bool:
     """Each table must be the same, and each line of prose must state what one of ours does."""
     facts = _facts(analysis)
 
+    absent = [p for p in _ADDED if not re.search(p, theirs.read_bytes().decode(errors="replace"))]
+
     def read(path: Path) -> tuple[list[list[Row]], list[list[str]]]:
-        parts = list(_READERS[path.suffix](path.read_bytes().decode()))
+        text = path.read_bytes().decode()
+        for pattern in absent:
+            text = re.sub(pattern, "", text)
+        parts = list(_READERS[path.suffix](text))
         runs = groupby(parts, key=lambda part: isinstance(part, list))
         tables = [list(map(list, rows)) for is_table, rows in runs if is_table]
         lines = (facts.findall(part.replace("\\", "")) for part in parts if isinstance(part, str))

@@ -22,7 +22,7 @@ from iommu_testbed.artifact.contents import (
     study_to_run,
 )
 from iommu_testbed.audit.study import audited_bundles
-from iommu_testbed.bundle.study import KEPT, PLAN, RUNS, Plan, StudyFolder, is_study
+from iommu_testbed.bundle.study import KEPT, PLAN, RUNS, Plan, StudyFolder, is_study, target_of
 from iommu_testbed.errors import InputError, TestbedError
 from iommu_testbed.report.analysis import Analysis, analyse
 from iommu_testbed.report.gather import Options
@@ -53,7 +53,7 @@ def _copy_study(folder: StudyFolder, to: Path) -> None:
 
 def _study_file(plan: Plan) -> str:
     options = (f"--{key} {value}" for key, value in plan.options.model_dump().items())
-    how = " ".join([*(f"--on {node}" for node in plan.order), *options])
+    how = " ".join([*(f"--on {node}" for node in map(target_of, plan.nodes())), *options])
     study = tomlkit.dumps(study_to_run(plan).model_dump(mode="json", exclude_none=True))
     return f"# Measured with {printable(how, keep='').replace('--kexec on', '--kexec')}\n{study}"
 
@@ -61,7 +61,7 @@ def _study_file(plan: Plan) -> str:
 def _kept_now(plan: Plan, scratch: Path, lacks: list[str]) -> StudyFolder:
     """For a study that kept no catalogue entries, those of today's catalogues."""
     targets = []
-    for spec in [*plan.order, *filter(None, (arm.on for arm in plan.study.arms))]:
+    for spec in [*map(target_of, plan.order), *filter(None, (arm.on for arm in plan.study.arms))]:
         try:
             targets += open_targets(spec)
         except TestbedError:

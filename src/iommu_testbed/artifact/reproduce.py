@@ -24,10 +24,11 @@ from iommu_testbed.artifact.contents import (
 )
 from iommu_testbed.artifact.restate import restate
 from iommu_testbed.bundle.study import Plan, StudyFolder
-from iommu_testbed.catalog.studies import read_study
+from iommu_testbed.catalog.study_file import read_study
 from iommu_testbed.errors import InputError, TestbedError
 from iommu_testbed.report.analysis import Analysis, analyse
 from iommu_testbed.report.gather import Options
+from iommu_testbed.report.glance import GLANCE
 from iommu_testbed.report.write import SUMMARY, write_report
 from iommu_testbed.system.checksums import differences
 from iommu_testbed.system.formats import read_stored
@@ -95,6 +96,8 @@ def _compare(root: Path, given: Path, out: Path, scratch: Path) -> Reproduction:
         pages = ((folder / name).read_text("utf-8", "replace") for folder in (packed, out))
         return redrawn and name.endswith(".html") and len(set(map(without_figures, pages))) == 1
 
+    if reworded:  # The first release drew no such figure.
+        ours -= {name for name in ours - theirs if name.startswith(f"figures/{GLANCE}.")}
     for name in sorted(ours | theirs):
         if name not in ours & theirs:
             result.different.append(name)

@@ -5,8 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from iommu_testbed.bundle.model import Manifest, Peer, stored_variant
+from iommu_testbed.bundle.model import IMPORTED, Manifest, Peer, stored_variant
 from iommu_testbed.bundle.store import (
+    EVIDENCE,
     MANIFEST,
     SNAPSHOT_AFTER,
     SNAPSHOT_BEFORE,
@@ -185,12 +186,26 @@ class _Audit:
             self.agree("the host's mode", "the evidence", mode, host_mode)
         return first.mode
 
+    def imported(self) -> None:
+        """A log claims no mode and no place in a study. Its evidence is only shown."""
+        manifest = self.manifest
+        claims = (manifest.requested, manifest.observed, list(manifest.labels))
+        self.require(claims == (IMPORTED, "unknown", ["arm"]), "an imported log claims a proof")
+        self.require(not (self.path / SNAPSHOT_BEFORE).exists(), "a measured run poses as a log")
+        if said := manifest.proof.get("before"):
+            self.agree(
+                "the mode", EVIDENCE, said.get("mode"), judge(self.snapshot(EVIDENCE), None).mode
+            )
+
     def run(self) -> None:
         manifest = self.manifest
         self.require(
             (manifest.status == "valid") != bool(manifest.reasons),
             f"its status, {manifest.status}, does not fit its reasons",
         )
+        if manifest.imported:
+            self.imported()
+            return
         records: list[Manifest | Peer] = [manifest, *manifest.peers]
         unlisted = peer_folder(len(records))
         self.require(not (self.path / unlisted).exists(), f"{MANIFEST} leaves out {unlisted}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from iommu_testbed.audit.evidence import open_audited
 from iommu_testbed.bundle.model import Manifest, stored_variant
 from iommu_testbed.bundle.store import Bundle, DamagedBundleError
-from iommu_testbed.bundle.study import Plan, StudyFolder, slot_of
+from iommu_testbed.bundle.study import Plan, StudyFolder, slot_of, target_of
 from iommu_testbed.catalog.variants import Variant
 
 _SECRET = "[removed]"
@@ -27,13 +27,19 @@ def _misfits(plan: Plan, manifest: Manifest) -> Iterator[str]:
     experiment = plan.study.experiments.get(slot.experiment)
     if manifest.labels.get("study") != plan.id or arm is None or experiment is None:
         return  # The folder's own check names it as a stranger.
-    if manifest.requested != arm.variant:
-        yield f"it fills the arm {arm.name}, which is {arm.variant}, but ran {manifest.requested}"
-    elif manifest.variants and _substance(plan.variant(arm.variant)) != _substance(
-        stored_variant(arm.variant, manifest.variants[arm.variant])
+    variant = plan.variant_of(arm)
+    if manifest.requested != arm.requested:
+        yield f"it fills the arm {arm.name}, which is {arm.requested}, but ran {manifest.requested}"
+    elif (
+        variant
+        and manifest.variants
+        and _substance(variant)
+        != _substance(stored_variant(variant.name, manifest.variants[variant.name]))
     ):
-        yield f"it defines {arm.variant} otherwise than the plan does"
-    expected = _spelled(arm.on or slot.node)
+        yield f"it defines {variant.name} otherwise than the plan does"
+    if manifest.env != arm.environment and _SECRET not in str((manifest.env, arm.env)):
+        yield f"its environment is not that of the arm {arm.name}"
+    expected = _spelled(arm.on or target_of(slot.node))
     # The plan has the inventory's name for a group, or for this machine, and the bundle has not.
     renamed = not arm.on and (manifest.peers or target == "local")
     if _spelled(target) != expected and not renamed and _SECRET not in target:
@@ -42,7 +48,7 @@ def _misfits(plan: Plan, manifest: Manifest) -> Iterator[str]:
     host = manifest.proof["before"].get("host")
     if wanted and host and host.get("requested") != wanted:
         yield f"the arm {arm.name} has its host in {wanted}, but that was not proven"
-    settings = plan.settings[slot.experiment]
+    settings = plan.settings_of(arm, slot.experiment)
     changed = [
         key
         for key in settings | manifest.params

@@ -3,15 +3,16 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from iommu_testbed.bundle.model import Manifest, Peer
 from iommu_testbed.bundle.store import SNAPSHOT_BEFORE, Bundle, peer_folder
+from iommu_testbed.catalog.arms import Arm
 from iommu_testbed.catalog.cmdline import options
-from iommu_testbed.catalog.variants import variants
+from iommu_testbed.catalog.variants import CURRENT, variants
 from iommu_testbed.errors import InputError
 from iommu_testbed.system.text import printable
 
@@ -76,13 +77,18 @@ def _of_node(record: Manifest | Peer, snapshot: Path, own: Collection[str]) -> C
 def conditions(bundle: Bundle, variant_words: Declared | None = None) -> Conditions:
     """All that a valid run must share with those it is compared to."""
     manifest = bundle.manifest
+    if manifest.imported:
+        return {f"pins.{key}": value for key, value in manifest.pins.items()}
     own = _own_words(manifest, variant_words or {})
     found = _of_node(manifest, bundle.path / SNAPSHOT_BEFORE, own)
     for rank, peer in enumerate(manifest.peers, start=1):
         its = _of_node(peer, bundle.path / peer_folder(rank) / SNAPSHOT_BEFORE, own)
         found |= {f"peers.{rank}.{key}": value for key, value in its.items()}
+    if manifest.requested == CURRENT and "study" in manifest.labels:
+        found["mode"] = manifest.observed
     return {
         **found,
+        **{f"env.{key.lower()}": value for key, value in manifest.env.items()},
         **{
             f"parameters.{key}": ",".join(sorted(map(str, value)))
             if isinstance(value, list)
@@ -102,6 +108,15 @@ class Difference:
         sides = (f"{value or '(none)'} in {', '.join(who)}" for value, who in self.values.items())
         return printable(f"{self.key}: {'; '.join(sides)}", keep="")
 
+    def declared_by(self, arms: Sequence[Arm]) -> bool:
+        """Whether the arms say that they differ in this, and those that say the same agree."""
+        key = re.sub(r"^peers\.\d+\.", "", self.key)
+        if arms and arms[0].nodes and key in ("node", "device", "mode", "pins.gpus", "pins.nics"):
+            return len({name for who in self.values.values() for name in who}) > 1
+        says = {arm.name: repr(arm.declaration(key)) for arm in arms}
+        pairs = {(says.get(name), value) for value, who in self.values.items() for name in who}
+        return len(dict(pairs)) == len(pairs)
+
     def accepted_by(self, accept: Iterable[str]) -> bool:
         """A word accepts its own key, those under it (`pins`), and the pins named after it."""
         name = self.key.partition(".")[2]
@@ -111,8 +126,13 @@ class Difference:
         )
 
 
-def differences(runs: Iterable[tuple[str, Mapping[str, str]]]) -> list[Difference]:
-    """What is not the same in all of these runs, each given with the name of its arm."""
+def differences(
+    runs: Iterable[tuple[str, Mapping[str, str]]], arms: Sequence[Arm] = ()
+) -> list[Difference]:
+    """What is not the same in all of these runs, each given with the name of its arm.
+
+    What `arms` declare is left out.
+    """
     distinct = {(who, tuple(found.items())): found for who, found in runs}
     result = []
     for key in sorted({key for found in distinct.values() for key in found}):
@@ -121,7 +141,7 @@ def differences(runs: Iterable[tuple[str, Mapping[str, str]]]) -> list[Differenc
             values[found.get(key, "")].add(who)
         if len(values) > 1:
             result.append(Difference(key, {v: sorted(who) for v, who in sorted(values.items())}))
-    return result
+    return [difference for difference in result if not difference.declared_by(arms)]
 
 
 def refuse_unaccepted(subject: str, found: Iterable[Difference], accept: Collection[str]) -> None:

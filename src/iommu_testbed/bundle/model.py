@@ -6,9 +6,11 @@ from pydantic import Field, FiniteFloat, field_validator
 
 from iommu_testbed.catalog.benchmarks import Metric
 from iommu_testbed.catalog.variants import Variant
-from iommu_testbed.system.formats import Record
+from iommu_testbed.system.formats import Record, Sparse
 
 FORMAT_VERSION = 1
+IMPORTED = "imported"
+"""What an imported log has for its variant and its target."""
 Status = Literal["valid", "invalid", "failed"]
 Value = bool | int | FiniteFloat | str
 
@@ -53,7 +55,17 @@ class Peer(Record):
     facts: dict[str, Any] = {}
 
 
-class Manifest(Record):
+class Imported(Record):
+    """Another tool's log. Nothing proves what it ran under."""
+
+    tool: str
+    file: str
+    sha256: str
+
+
+class Manifest(Record, Sparse):
+    optional = ("env", "command", "axes", "imported")
+
     format_version: int = FORMAT_VERSION
     id: str
     testbed_version: str
@@ -80,7 +92,13 @@ class Manifest(Record):
     benchmark: str
     params: dict[str, Value | Annotated[list[Value], Field(min_length=1)]]
     """The effective parameters. A list was swept."""
+    env: dict[str, str] = {}
+    """The variables that its arm declares."""
+    command: list[str] = []
     metrics: dict[str, Metric]
+    axes: dict[str, str] = {}
+    """Labels for its parameters."""
+    imported: Imported | None = None
     pins: dict[str, str]
     """Versions and hashes of everything that ran. Arms of a fair comparison agree on these."""
     facts: dict[str, Any] = {}

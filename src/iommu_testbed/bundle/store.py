@@ -19,6 +19,8 @@ MANIFEST = "manifest.json"
 SAMPLES = "samples.json"
 SNAPSHOT_BEFORE = "snapshot-before.json"
 SNAPSHOT_AFTER = "snapshot-after.json"
+EVIDENCE = "evidence.json"
+"""In an imported bundle: the snapshot or the kernel log that came with it."""
 VM_HOST = "host/"
 """Where a VM's bundle has the snapshots of its host."""
 _SAMPLES = TypeAdapter(list[Sample])
@@ -79,7 +81,9 @@ def open_bundle(path: Path) -> Bundle:
         samples = _SAMPLES.validate_json((path / SAMPLES).read_bytes())
     except (OSError, ValueError):
         raise DamagedBundleError(path, [f"{MANIFEST} or {SAMPLES} cannot be read"]) from None
-    ranks = range(1 + len(manifest.peers) if manifest.status == "valid" else 0)
+    ranks = range(
+        1 + len(manifest.peers) if manifest.status == "valid" and not manifest.imported else 0
+    )
     snapshots = [peer_folder(r) + name for r in ranks for name in (SNAPSHOT_BEFORE, SNAPSHOT_AFTER)]
     if missing := [name for name in snapshots if not (path / name).is_file()]:
         raise DamagedBundleError(path, [f"{name} is missing" for name in missing])

@@ -1,7 +1,8 @@
 """A study's folder: its plan, a ledger for each node, and its bundles. See docs/studies.md."""
 
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
@@ -9,7 +10,6 @@ from typing import Annotated, Any, NamedTuple, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
-    ConfigDict,
     StringConstraints,
     model_serializer,
     model_validator,
@@ -25,12 +25,13 @@ from iommu_testbed.bundle.store import (
     is_bundle,
     open_bundle,
 )
+from iommu_testbed.catalog.arms import Arm
 from iommu_testbed.catalog.settings import Settings
 from iommu_testbed.catalog.studies import Study
-from iommu_testbed.catalog.variants import Variant
+from iommu_testbed.catalog.variants import CURRENT, Variant
 from iommu_testbed.errors import TestbedError
 from iommu_testbed.system.checksums import SUMS
-from iommu_testbed.system.formats import Record, read_stored
+from iommu_testbed.system.formats import Record, Sparse, read_stored
 from iommu_testbed.system.hashes import digest, sha256
 from iommu_testbed.system.publish import write_file
 from iommu_testbed.system.tar import is_plain_name
@@ -100,7 +101,14 @@ class Kept(Record):
     """For a benchmark, the `benchmark_sha256` that its runs should have."""
 
 
-class Plan(Record):
+def target_of(node: str) -> str:
+    """A plan's name for a node, without the number that it has in a later lease."""
+    return re.sub(r" \(lease \d+\)$", "", node)
+
+
+class Plan(Record, Sparse):
+    optional = ("left_out", "follows", "probes_apart")
+
     id: str
     study: Study
     settings: dict[str, Settings]
@@ -118,18 +126,46 @@ class Plan(Record):
     amendments: list[str] = []
     """What was changed after measuring began."""
 
+    left_out: dict[str, str] = {}
+    """Why the host cannot have `arms.NAME` or `experiments.NAME`."""
+    probes_apart: bool = False
+    """A probe needs a pass of its own, so each run takes twice as long."""
+    follows: dict[str, str] = {}
+    """For a node of a later lease, the one whose remaining blocks it took over."""
+
     @model_validator(mode="after")
     def _is_consistent(self) -> "Plan":
-        arms, blocks = sorted(arm.name for arm in self.study.arms), self.order.values()
+        arms, blocks = self.study.arms, self.order.values()
+        names = [[a.name] for a in arms] if arms[0].nodes else [sorted(a.name for a in arms)]
         if (
-            any(len(its) != self.study.boots for its in blocks)
-            or any(sorted(block) != arms for its in blocks for block in its)
+            any(len(its) != self.study.boots for its in blocks if not self.follows)
+            or any(sorted(block) not in names for its in blocks for block in its)
             or {self.variant(name).name for name in self.variants}
-            != {arm.variant for arm in self.study.arms}
+            != {arm.variant for arm in arms} - {CURRENT}
             or self.settings.keys() != self.study.experiments.keys()
+            or not self.order.keys() >= {*self.follows, *self.follows.values()}
         ):
             raise ValueError("its parts do not fit each other")
         return self
+
+    def nodes(self) -> list[str]:
+        """Those whose lease is the latest, in the order in which the study first had them."""
+        later = {earlier: node for node, earlier in self.follows.items()}
+        found = [node for node in self.order if node not in self.follows]
+        for _ in later:
+            found = [later.get(node, node) for node in found]
+        return found
+
+    def arms_of(self, node: str) -> list[Arm]:
+        """All of them, unless the node stands for one."""
+        arms = self.study.arms
+        return [self.study.arm(self.order[node][0][0])] if arms[0].nodes else arms
+
+    def variant_of(self, arm: Arm) -> Variant | None:
+        return None if arm.variant == CURRENT else arm.extend(self.variant(arm.variant))
+
+    def settings_of(self, arm: Arm, experiment: str) -> Settings:
+        return {key: arm.set.get(key, value) for key, value in self.settings[experiment].items()}
 
     def locked_files(self) -> dict[str, str]:
         """The SHA-256 of each lock and each kept file, by its name in the study's folder."""
@@ -139,17 +175,20 @@ class Plan(Record):
     def variant(self, name: str) -> Variant:
         return stored_variant(name, self.variants[name])
 
-    def slots(self, node: str) -> list[Slot]:
+    def slots(self, node: str, settled: Mapping[str, int] | None = None) -> list[Slot]:
+        """`settled` has the last block of each experiment that stopped early."""
         return [
             Slot(node, block, arm, experiment)
             for block, arms in enumerate(self.order[node], start=1)
             for arm in arms
             for experiment in self.study.experiments
+            if block <= (settled or {}).get(experiment, block)
         ]
 
     def variant_words(self) -> dict[str, set[str]]:
         """For each variant, the kernel parameters in which its arms are meant to differ."""
-        return {name: declared_words(table) for name, table in self.variants.items()}
+        variants = filter(None, map(self.variant_of, self.study.arms))
+        return {each.name: declared_words(each.model_dump()) for each in variants}
 
     def labels(self, slot: Slot) -> dict[str, str]:
         return {"study": self.id} | {key: str(value) for key, value in slot._asdict().items()}
@@ -161,10 +200,10 @@ def slot_of(manifest: Manifest) -> Slot:
     return Slot(node, int(block) if block.isdecimal() else 0, arm, experiment)
 
 
-class Ledger(BaseModel):
+class Ledger(Sparse):
     """What has happened on one node. It is on disk before each reboot."""
 
-    model_config = ConfigDict(defer_build=True)
+    optional = ("settled", "seconds", "rebooted_at", "budget_s", "deadline", "lease_over")
 
     study: str
     node: str
@@ -178,6 +217,16 @@ class Ledger(BaseModel):
     """Failures in a row, by what failed."""
     stopped: tuple[int, str, str] | None = None
     """The exit status, cause and remedy to report once the node is back."""
+    settled: dict[str, int] = {}
+    """The last block of each experiment that needs no more."""
+    seconds: dict[str, list[float]] = {}
+    """How long the latest boots and runs took. See bundle/timing.py."""
+    rebooted_at: float | None = None
+    budget_s: float | None = None
+    deadline: float | None = None
+    """When the budget ends, in seconds since 1970."""
+    lease_over: bool = False
+    """No further block fitted before that."""
 
 
 class DamagedStudyError(TestbedError):
@@ -251,6 +300,13 @@ class StudyFolder:
     def save_ledger(self, ledger: Ledger) -> None:
         _write(self.path / self.ledger_name(ledger.node), ledger)
 
+    def open_slots(self, filled: Collection[Slot]) -> dict[str, list[Slot]]:
+        """What each node has yet to do."""
+        return {
+            node: [s for s in self.plan.slots(node, self.ledger(node).settled) if s not in filled]
+            for node in self.plan.nodes()
+        }
+
     def bundles(self, read: Callable[[Path], Bundle] = open_bundle) -> Iterator[Bundle]:
         """Each bundle in turn; after the last, DamagedStudyError if the folder is not whole.
 
@@ -287,9 +343,13 @@ class StudyFolder:
                 problems.append(f"{name} is not the bundle that was recorded")
             elif bundle.manifest.status == "valid" and filled.setdefault(slot, name) != name:
                 problems.append(f"{name} repeats {filled[slot]}")
-            elif bundle.manifest.status == "valid" and (
-                (other := boots.setdefault((slot.node, bundle.manifest.node.boot_id), slot))[:3]
-                != slot[:3]
+            elif (
+                bundle.manifest.status == "valid"
+                and self.plan.study.reboots
+                and (
+                    (other := boots.setdefault((slot.node, bundle.manifest.node.boot_id), slot))[:3]
+                    != slot[:3]
+                )
             ):
                 problems.append(f"{name} is of the same boot as {filled[other]}")
             else:

@@ -1,17 +1,22 @@
 """Benchmarks: a driver, its parameters and the metrics that it reports."""
 
 import math
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from iommu_testbed.catalog.reader import AnyCase, Table, load
 from iommu_testbed.catalog.roots import files, pick
+from iommu_testbed.logs.tools import TOOLS
+from iommu_testbed.system.formats import Sparse
 
 Value = bool | int | float | str
 Params = dict[str, Value]
-DeviceKind = Literal["gpu", "nvme", "nic"]
+DeviceKind = Literal["gpu", "nvme", "nic", "any"]
+PackageName = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9+.-]+$"), AnyCase]
+WALL_TIME = "wall_time"
 DEBIAN_FILES = ("build.sh", "locks/sources.toml", "locks/toolchain.lock")
 """What a benchmark of the runtime `debian` has beside its driver."""
 
@@ -71,12 +76,41 @@ class Param(Table):
         return self
 
 
-class Metric(Table):
+def _pattern(text: str) -> str:
+    try:
+        groups = re.compile(text).groups
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    if groups > 1:
+        raise ValueError("may have one group, around the number. Write the others as (?:...)")
+    return text
+
+
+class Metric(Table, Sparse):
+    optional = ("pattern",)
+
     description: str
     unit: str
     better: Annotated[Literal["higher", "lower", "neither"], AnyCase] = "neither"
     timing: bool = True
     """False for counts and shares, which mean the same under emulation."""
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    """Each match of this regular expression in the output is a sample."""
+
+    @classmethod
+    def guessed(cls, name: str, unit: str) -> "Metric":
+        """A metric of which only the name and the unit are known."""
+        rate = re.search(r"(?i)/s(ec)?$|[a-z]ps$", unit)
+        time = re.fullmatch(r"(?i)([num\u00b5\u03bc]?s(ec)?|seconds?|min)(/\w+)?", unit)
+        better = "higher" if rate else "lower" if time else "neither"
+        counted = re.fullmatch(r"(?i)counts?|events|calls|pages|bytes", unit)
+        words = name.replace("_", " ")
+        return cls(
+            description=words[:1].upper() + words[1:],
+            unit=unit,
+            better="neither" if name.endswith(("_stddev", "_repeat")) else better,
+            timing=not counted,
+        )
 
 
 class Stack(Table):
@@ -145,9 +179,19 @@ class Benchmark(Table):
     folder: Path
     description: str
     device: Annotated[DeviceKind, AnyCase]
-    runtime: Annotated[Literal["shell", "python", "cuda", "debian"], AnyCase]
-    driver: str
+    runtime: Annotated[Literal["shell", "python", "cuda", "debian", "command"], AnyCase]
+    driver: str = ""
     """The script, or for `cuda` the CMake project, relative to the benchmark's folder."""
+    command: list[str] = []
+    """For the runtime `command`: the arguments. Its files are in files/, beside this file."""
+    parse: Annotated[str, AnyCase] | None = None
+    """The parser of `testbed import` that reads the output."""
+    programs: list[str] = []
+    """What a shell driver needs on the node's PATH."""
+    packages: list[PackageName] = []
+    """The Debian packages that hold those, which a lab guest is given."""
+    axes: Annotated[dict[str, str], AnyCase] = {}
+    """A figure's label for a parameter, or for a dimension that the driver adds."""
     helper: str | None = None
     """Freestanding C, for what a shell cannot do. The driver finds it at `$TESTBED_HELPER`."""
     args: list[str] = []
@@ -176,8 +220,21 @@ class Benchmark(Table):
     on_cpu: bool = False
     """The work is done without the device. The parameter `device` can ask for that too."""
 
+    @property
+    def reads_text(self) -> bool:
+        """Its samples come from plain output, which does not say what point they are of."""
+        patterns = any(metric.pattern for metric in self.metrics.values())
+        return patterns or bool(self.parse) or self.runtime == "command"
+
     @model_validator(mode="after")
     def _references_exist(self) -> "Benchmark":
+        if self.runtime == "command":
+            if not (self.command and self.command[0]) or WALL_TIME not in self.metrics:
+                raise ValueError(f"runtime: command needs a command, and metrics.{WALL_TIME}")
+        elif not self.driver:
+            raise ValueError("driver: this key is required")
+        if self.parse and self.parse not in TOOLS:
+            raise ValueError(f"parse: must be one of {', '.join(TOOLS)}")
         if not (self.folder / self.driver).exists():
             raise ValueError(f"driver: there is no {self.driver} beside this file")
         for name in DEBIAN_FILES if self.runtime == "debian" else ():

@@ -1,7 +1,7 @@
 """Hosts: the hardware of a kind of node, and the software pinned for it."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -10,6 +10,8 @@ from iommu_testbed.catalog.roots import builtin_root, files, pick
 from iommu_testbed.errors import InputError
 
 Generation = Literal["pascal", "volta", "turing", "ampere", "ada", "hopper", "blackwell"]
+CAPABILITIES = dict(zip(get_args(Generation), (6.0, 7.0, 7.5, 8.0, 8.9, 9.0, 10.0), strict=True))
+"""The lowest compute capability of each generation."""
 LAST_PASCAL_BRANCH = 580
 FIRST_BLACKWELL_BRANCH = 570
 
@@ -45,6 +47,7 @@ class Gpu(Table):
     generation: Annotated[Generation, AnyCase]
     count: int = Field(1, ge=1)
     nvswitch: bool = False
+    memory_gib: float | None = Field(None, gt=0)
 
 
 class Nvidia(Table):

@@ -1,10 +1,19 @@
 """Reads a TOML file into a validated model, with errors that name the file and the key."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
+from iommu_testbed.catalog.roots import NAME
 from iommu_testbed.errors import InputError
 from iommu_testbed.system.text import MIB, parse_toml, read_text
 
@@ -23,6 +32,15 @@ def _fold(value: object) -> object:
 AnyCase = BeforeValidator(_fold)
 """Marks a word, or a table's keys, as meaning the same in any letter case."""
 
+
+def _name(text: str) -> str:
+    if len(text) > 64 or not re.fullmatch(NAME, text):
+        raise ValueError("must be up to 64 letters and digits, which '-', '_' or '.' may join")
+    return text
+
+
+Name = Annotated[str, AfterValidator(_name), AnyCase]
+Word = Annotated[str, AnyCase]
 Mode = Annotated[Literal["off", "pt", "lazy", "strict"], AnyCase]
 Platform = Annotated[Literal["intel", "amd", "arm", "virtio"], AnyCase]
 

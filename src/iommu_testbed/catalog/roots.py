@@ -19,6 +19,7 @@ _PATTERNS = {
     "images": ("images", "*/image.toml"),
     "vms": ("vm", "*.toml"),
     "studies": ("studies", "*.toml"),
+    "probes": ("probes", "*.py"),
 }
 
 
@@ -38,6 +39,16 @@ def roots() -> list[Path]:
                 "Point --catalog or TESTBED_CATALOG at the folder that holds your hosts/.",
             )
     return [builtin_root(), *own]
+
+
+def add_root(folder: Path, *, first: bool = False) -> None:
+    """Read this catalogue too, here and in every process that this one starts.
+
+    It takes precedence over the others, unless it comes `first`.
+    """
+    own = str(folder.absolute())
+    listed = [p for p in os.environ.get("TESTBED_CATALOG", "").split(":") if p not in ("", own)]
+    os.environ["TESTBED_CATALOG"] = ":".join([own, *listed] if first else [*listed, own])
 
 
 def files(kind: str) -> dict[str, Path]:

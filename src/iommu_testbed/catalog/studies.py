@@ -1,31 +1,20 @@
 """Studies: arms, experiments, figures and published claims. docs/studies.md has the format."""
 
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
-from iommu_testbed.catalog.benchmarks import Value
-from iommu_testbed.catalog.reader import AnyCase, Table, read_toml, validate
-from iommu_testbed.catalog.roots import NAME, files, pick
-from iommu_testbed.system.formats import refuse_newer
+from iommu_testbed.catalog.arms import MAX_PATCH_KIB, Arm
+from iommu_testbed.catalog.benchmarks import PackageName, Value
+from iommu_testbed.catalog.reader import AnyCase, Name, Table, Word
+from iommu_testbed.catalog.variants import CURRENT
+from iommu_testbed.system.formats import Sparse
 
 FORMAT_VERSION = 1
 DEFAULT_BOOTS = 12
 MAX_BOOTS = 1000
 DEFAULT_MARGIN_PERCENT = 2.0
-
-
-def _name(text: str) -> str:
-    if len(text) > 64 or not re.fullmatch(NAME, text):
-        raise ValueError("must be up to 64 letters and digits, which '-', '_' or '.' may join")
-    return text
-
-
-Name = Annotated[str, AfterValidator(_name), AnyCase]
-Word = Annotated[str, AnyCase]
 
 
 class Range(Table):
@@ -79,24 +68,24 @@ def matches(where: Where, params: Mapping[str, Value]) -> bool:
     return True
 
 
-class Arm(Table):
-    """A variant under a name. Written as a plain word, it is named after its variant."""
+class Command(Table):
+    """Any program, as `testbed run -- COMMAND` takes it."""
 
-    name: Name
-    variant: Name
-    on: str | None = None
-    """A disposable target that boots this arm, in place of the study's node."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_word(cls, data: object) -> object:
-        return {"name": data, "variant": data} if isinstance(data, str) else data
+    argv: list[str] = Field(min_length=1)
+    put: list[str] = []
+    metric: list[str] = []
+    parse: Word | None = None
+    packages: list[PackageName] = []
 
 
-class Experiment(Table):
+class Experiment(Table, Sparse):
     """One run of a benchmark in every boot."""
 
-    benchmark: Name
+    optional = ("command", "timed_on", "gpu_memory_gib", "control")
+
+    benchmark: Name = ""
+    command: Command | None = None
+    """In place of a benchmark. A plan has the benchmark that it was made into."""
     description: str = ""
     preset: Word | None = None
     set: Annotated[dict[str, Value | list[Value]], AnyCase] = {}
@@ -105,7 +94,19 @@ class Experiment(Table):
     summary: Annotated[Literal["median", "mean"], AnyCase] = "median"
     """How the repeats of one boot become that boot's value."""
     minutes: FiniteFloat = Field(1, gt=0)
-    """A guess at one run's length, for the estimate until a run has been timed."""
+    """One run's length, for the estimate until the study has timed one."""
+    timed_on: str = ""
+    """The card on which `minutes` was measured. Without one it is a guess."""
+    gpu_memory_gib: FiniteFloat = Field(0, ge=0)
+    """A GPU with less is known not to hold it."""
+    control: Where = {}
+    """The points at which the workload moves next to nothing across the bus."""
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> "Experiment":
+        if bool(self.benchmark) == bool(self.command):
+            raise ValueError("benchmark: give either this or a command")
+        return self
 
 
 class Figure(Table):
@@ -169,7 +170,9 @@ class Claim(Table):
         return self
 
 
-class Study(Table):
+class Study(Table, Sparse):
+    optional = ("probes", "sequential")
+
     format_version: int = Field(FORMAT_VERSION, ge=1)
     name: str
     description: str = ""
@@ -184,10 +187,21 @@ class Study(Table):
     deep: bool = False
     reboot_minutes: FiniteFloat = Field(5, gt=0)
     accept: list[Word] = []
-    """What the arms may differ in besides the variant."""
+    """What the arms may differ in besides what they declare."""
+    probes: list[str] = []
+    sequential: bool = False
+    """An experiment may stop before `boots`, and its intervals allow for that."""
     experiments: Annotated[dict[Name, Experiment], AnyCase] = Field(min_length=1, max_length=100)
     figures: list[Figure] = []
     claims: list[Claim] = []
+
+    @property
+    def reboots(self) -> bool:
+        """Whether its arms take turns on a node by booting it."""
+        return self.arms[0].variant != CURRENT and not self.arms[0].nodes
+
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
 
     def selections(self) -> dict[str, Figure | Claim]:
         """Its figures and claims, by their keys in the file."""
@@ -208,6 +222,16 @@ class Study(Table):
             raise ValueError(
                 'arms: a name is used twice; write { name = "again", variant = "off" } for a repeat'
             )
+        if len({bool(arm.nodes) for arm in self.arms}) > 1:
+            raise ValueError("arms: if one arm stands on nodes of its own, all must")
+        if not self.arms[0].nodes and len({arm.variant == CURRENT for arm in self.arms}) > 1:
+            raise ValueError("arms: current is not a variant. Make every arm current, or none")
+        if self.sequential and self.arms[0].nodes:
+            raise ValueError("sequential: needs arms that take turns on one node")
+        patches = [*(a.build for a in self.arms), *(a.nvidia_build for a in self.arms)]
+        size = sum(len(patch.text) for build in patches if build for patch in build.patches)
+        if size > MAX_PATCH_KIB * 1024:
+            raise ValueError(f"arms: their patches are over the limit of {MAX_PATCH_KIB} KiB")
         for key, item in self.selections().items():
             if item.experiment is not None and item.experiment not in self.experiments:
                 raise ValueError(f"{key}.experiment: must be one of {', '.join(self.experiments)}")
@@ -218,17 +242,3 @@ class Study(Table):
             if arm == baseline and (claim.percent or claim.ratio) and not claim.against:
                 raise ValueError(f"claims.{index}: compares {arm} with itself")
         return self
-
-
-def study_file(name_or_path: str) -> Path:
-    """The file that was given, or that of the catalogue's study of this name."""
-    if "/" in name_or_path or name_or_path.lower().endswith(".toml"):
-        return Path(name_or_path)
-    return pick("study", name_or_path, files("studies"))
-
-
-def read_study(path: Path) -> Study:
-    data = read_toml(path)
-    given = {key.lower(): value for key, value in data.items()}
-    refuse_newer(path, given.get("format_version"), FORMAT_VERSION)
-    return validate(Study, data if "name" in given else data | {"name": path.stem.lower()}, path)

@@ -8,6 +8,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 from iommu_testbed.catalog.reader import AnyCase, Mode, Platform, Table, read_toml, validate
 from iommu_testbed.catalog.roots import NAME, pick, roots
 from iommu_testbed.errors import InputError
+from iommu_testbed.system.formats import Sparse
 
 CURRENT = "current"
 """Stands for whatever is in force. It is not a variant, and asks the kernel for nothing."""
@@ -59,8 +60,20 @@ class Evidence(Table):
         return self
 
 
-class Variant(Table):
+class Software(Table):
+    """What an arm must be running. None: whatever the node boots."""
+
+    kernel_release: str | None = None
+    """A release, or the start of one, such as 6.6."""
+    kernel_build: str | None = None
+    """The identity of a kernel that was built from patches and a configuration."""
+    driver_release: str | None = None
+
+
+class Variant(Table, Sparse):
     """One arm of an experiment. Those from `variants()` have their base merged in."""
+
+    optional = ("software",)
 
     name: str = Field(pattern=f"^{NAME}$")
     description: str
@@ -73,6 +86,8 @@ class Variant(Table):
     kernel_patch: Literal["acs-override"] | None = None
     warning: str | None = None
     evidence: list[Evidence] | None = None
+    software: Software | None = None
+    """Only an arm of a study sets this."""
 
     def words(self, platform: Platform | None) -> list[str]:
         """Its parameters on a platform, without the ports; for None, those on any."""

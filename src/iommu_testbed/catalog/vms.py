@@ -84,6 +84,8 @@ class Vm(Table):
     """For an IOMMU that cannot translate for a device behind a port."""
     dma_engines: bool = False
     """Adds two devices that read memory on command, for benchmarks/iotlb-lab."""
+    linked_nics: bool = False
+    """Adds two NICs that are cabled to each other and to nothing else, for benchmarks/iperf3."""
     trace: Annotated[dict[str, list[Word]], AnyCase] = {}
     """For each count, the QEMU trace events that add up to it."""
     windows: Annotated[dict[str, tuple[int, int]], AnyCase] = {}

@@ -13,6 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from iommu_testbed import __version__
+from iommu_testbed.catalog.roots import add_root
 from iommu_testbed.cli.output import show_progress
 from iommu_testbed.cli.repeats import Commands
 from iommu_testbed.errors import InputError, TestbedError
@@ -61,9 +62,8 @@ def _options(
         raise typer.Exit
     if inventory:
         os.environ["ANSIBLE_INVENTORY"] = str(inventory.absolute())
-    if catalog:
-        folders = [os.environ.get("TESTBED_CATALOG", ""), *(str(f.absolute()) for f in catalog)]
-        os.environ["TESTBED_CATALOG"] = ":".join(filter(None, folders))
+    for folder in catalog or ():
+        add_root(folder)
 
 
 def build_app(typed: str | None = None) -> typer.Typer:

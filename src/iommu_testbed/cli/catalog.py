@@ -15,11 +15,23 @@ from iommu_testbed.cli.output import console, print_json
 from iommu_testbed.system.progress import log
 from iommu_testbed.system.text import printable
 
-KINDS = ("hosts", "variants", "benchmarks", "vms", "studies", "images")
+KINDS = ("hosts", "variants", "benchmarks", "vms", "studies", "images", "probes")
 _READERS: dict[str, Any] = {"hosts": hosts, "variants": variants, "benchmarks": benchmarks}
 
 
 def _entries(kind: str) -> list[dict[str, Any]]:
+    if kind == "probes":
+        from iommu_testbed.run.probing import probe_files, probes
+
+        return [
+            {
+                "name": p.name,
+                "description": p.description,
+                "own_pass": p.disturbs,
+                "metrics": [*p.metrics],
+            }
+            for p in probes(probe_files())
+        ]
     if read := _READERS.get(kind):
         return [entry.model_dump(mode="json") for entry in read().values()]
     return [
@@ -37,7 +49,7 @@ def list_entries(
     kind: Annotated[str | None, typer.Argument(help=f"One of: {', '.join(KINDS)}.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List hosts, variants, benchmarks, VMs, studies or images."""
+    """List hosts, variants, benchmarks, VMs, studies, images or probes."""
     chosen = [pick("kind", kind, {k: k for k in KINDS})] if kind else KINDS
     found = {k: _entries(k) for k in chosen}
     if as_json:

@@ -17,6 +17,7 @@ from iommu_testbed.bundle.study import (
     bundles_of,
     find_results,
     is_study,
+    slot_of,
 )
 from iommu_testbed.cli.options import Json
 from iommu_testbed.cli.output import print_json
@@ -51,8 +52,9 @@ class _Findings:
         try:
             folder = StudyFolder.open(path)
             bundles = folder.bundles(partial(self.listed, partial(open_planned, folder.plan)))
-            valid = sum(bundle.manifest.status == "valid" for bundle in bundles)
-            planned = sum(len(folder.plan.slots(node)) for node in folder.plan.order)
+            filled = {slot_of(b.manifest) for b in bundles if b.manifest.status == "valid"}
+            valid = len(filled)
+            planned = valid + sum(map(len, folder.open_slots(filled).values()))
             self.studies.append({"path": str(path), "valid_runs": valid, "planned_runs": planned})
         except DamagedStudyError as error:
             self.problems += [f"{path}: {problem}" for problem in error.problems]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from iommu_testbed.bundle.study import Options
 from iommu_testbed.catalog.roots import builtin_root
-from iommu_testbed.catalog.studies import read_study
+from iommu_testbed.catalog.study_file import read_study
 from iommu_testbed.cli.options import Json, Out
 from iommu_testbed.cli.report import publish
 from iommu_testbed.study.engine import run_study

@@ -32,3 +32,25 @@ Cpus = Annotated[
 Stack = Annotated[str | None, typer.Option(help="Override the GPU's PyTorch stack.")]
 Python = Annotated[str | None, typer.Option(metavar="PATH", help="Use an interpreter of your own.")]
 Reboot = Annotated[bool, typer.Option("--reboot", help="Allow the target to be rebooted.")]
+Probes = Annotated[
+    list[str] | None,
+    typer.Option("--probe", metavar="NAME", help="Record why; see `testbed list probes`."),
+]
+Metrics = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--metric",
+        metavar="NAME[:UNIT[:higher|lower]]=REGEX",
+        help="Take a number from the command's output.",
+    ),
+]
+Parse = Annotated[
+    str | None, typer.Option(metavar="TOOL", help="Read the command's output as `import` would.")
+]
+Put = Annotated[
+    list[str] | None, typer.Option(metavar="FILE", help="Send this along with the command.")
+]
+Packages = Annotated[
+    list[str] | None,
+    typer.Option("--package", metavar="NAME", help="Give a lab guest this Debian package."),
+]

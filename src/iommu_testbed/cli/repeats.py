@@ -8,6 +8,9 @@ from typer.core import TyperGroup
 from iommu_testbed.errors import InputError
 from iommu_testbed.system.progress import log
 
+ARGUMENTS = "testbed.arguments"
+"""Where the context keeps them as they were typed: the parser drops a `--`."""
+
 
 def _check(command: Any, args: list[str]) -> None:
     context = typer.Context(command, resilient_parsing=True)
@@ -27,4 +30,5 @@ def _check(command: Any, args: list[str]) -> None:
 class Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _check(self, args)
+        ctx.meta[ARGUMENTS] = list(args)
         return super().parse_args(ctx, args)

@@ -59,6 +59,9 @@ def report(
     margin: Annotated[
         float | None, typer.Option(metavar="PERCENT", help="The margin of equivalence.")
     ] = None,
+    compare: Annotated[
+        list[str] | None, typer.Option(metavar="ARM:BASELINE", help="Compare this pair too.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Make tables, figures and verdicts from sealed results."""
@@ -67,4 +70,6 @@ def report(
 
     beside = len(folders) == 1 and not (folders[0] / MANIFEST).exists()
     default = (folders[0] if beside else Path()) / "report"
-    publish(folders, out or default, Options(accepted(accept), baseline, margin), as_json)
+    publish(
+        folders, out or default, Options(accepted(accept), baseline, margin, compare or ()), as_json
+    )

@@ -1,7 +1,5 @@
 """`testbed run`."""
 
-import statistics
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +11,7 @@ from iommu_testbed.catalog.benchmarks import benchmark
 from iommu_testbed.catalog.hosts import address_of
 from iommu_testbed.catalog.settings import effective, parse_assignments
 from iommu_testbed.catalog.variants import variant_or_current
+from iommu_testbed.cli.command import split
 from iommu_testbed.cli.nodes import Outcome, finish, on_all
 from iommu_testbed.cli.options import (
     Append,
@@ -20,20 +19,26 @@ from iommu_testbed.cli.options import (
     Cpus,
     Device,
     Json,
+    Metrics,
     On,
     Out,
+    Packages,
+    Parse,
+    Probes,
+    Put,
     Python,
     Reboot,
     Stack,
 )
-from iommu_testbed.cli.output import console
-from iommu_testbed.errors import TestbedError
-from iommu_testbed.logs.text import plain
+from iommu_testbed.cli.summary import summary
+from iommu_testbed.errors import InputError, TestbedError
 from iommu_testbed.run.cpus import cpus_of
 from iommu_testbed.run.preflight import preflight
+from iommu_testbed.run.probing import probes
 from iommu_testbed.run.request import RunRequest
 from iommu_testbed.run.runner import raise_unless_valid
 from iommu_testbed.run.runner import run as run_once
+from iommu_testbed.runtimes.command import as_benchmark
 from iommu_testbed.runtimes.prepare import prepare
 from iommu_testbed.runtimes.remote import answer
 from iommu_testbed.system.progress import log
@@ -52,40 +57,16 @@ def _as_json(bundle: Bundle) -> dict[str, Any]:
         "host_mode": manifest.node.host_mode,
         "emulated": manifest.node.emulated,
         "peers": [peer.node.target for peer in manifest.peers],
+        "probes": manifest.facts.get("probes", {}),
         "samples": [sample.model_dump() for sample in bundle.samples],
     }
 
 
-def _as_text(bundle: Bundle) -> str:
-    from rich.table import Table
-
-    manifest = bundle.manifest
-    rows = defaultdict(list)
-    for sample in bundle.samples:
-        point = " ".join(
-            f"{k}={v}" for k, v in sample.params.items() if manifest.params.get(k) != v
-        )
-        rows[sample.metric, point].append(sample.value)
-    table = Table("metric", "at", "median", "unit", "samples", box=None, pad_edge=False)
-    for (name, point), values in rows.items():
-        metric = manifest.metrics[name]
-        unit = metric.unit + (" (emulated)" if metric.timing and manifest.node.emulated else "")
-        table.add_row(name, point, f"{statistics.median(values):.6g}", unit, str(len(values)))
-    nodes = ", ".join([manifest.node.target, *(peer.node.target for peer in manifest.peers)])
-    lines = [f"{manifest.benchmark} on {nodes}: {manifest.status}"]
-    lines.append(f"asked for {manifest.requested}, observed {manifest.observed}")
-    if manifest.node.host_mode not in (None, "unknown"):
-        lines[-1] += f", on a host in {manifest.node.host_mode}"
-    if rows:
-        with (screen := console()).capture() as drawn:
-            screen.print(table)
-        lines.append(plain(drawn.get()).rstrip())
-    return "\n".join([*lines, f"sealed in {bundle.path}"])
-
-
 def run(
+    context: typer.Context,
     variant_name: Annotated[str, typer.Argument(metavar="VARIANT", help="A variant, or current.")],
-    benchmark_name: Annotated[str, typer.Argument(metavar="BENCHMARK")],
+    benchmark_name: Annotated[str, typer.Argument(metavar="BENCHMARK", help="Or: -- COMMAND...")],
+    more: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENT]...")] = None,
     on: On = "local",
     assignments: Annotated[
         list[str] | None,
@@ -99,6 +80,11 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(min=1, max=10**7, metavar="SECONDS", help="The driver's limit.")
     ] = None,
+    probe: Probes = None,
+    metric: Metrics = None,
+    parse: Parse = None,
+    put: Put = None,
+    package: Packages = None,
     append: Append = "",
     reboot: Reboot = False,
     bind: Bind = False,
@@ -108,16 +94,38 @@ def run(
     prepare_only: Annotated[bool, typer.Option("--prepare", hidden=True)] = False,
 ) -> None:
     """Prove the mode, measure, prove it again, and seal the result."""
-    variant, chosen = variant_or_current(variant_name), benchmark(benchmark_name)
+    words = [benchmark_name, *(more or [])]
+    names, command = split(context, words, metric=metric, parse=parse, put=put, packages=package)
+    if len(names) + bool(command) != 1:
+        raise InputError(
+            "A run takes one benchmark, or one command.",
+            "Write `testbed run VARIANT BENCHMARK`, or `testbed run VARIANT -- COMMAND...`.",
+        )
+    variant = variant_or_current(variant_name)
+    chosen = as_benchmark(command, Path()) if command else benchmark(benchmark_name)
     settings = effective(chosen, parse_assignments(chosen, assignments or []), preset)
     address = address_of(device)
     request = RunRequest(
-        chosen, settings, stack, python, device=address, cpus=cpus_of(cpus), timeout=timeout
+        chosen,
+        settings,
+        stack,
+        python,
+        device=address,
+        cpus=cpus_of(cpus),
+        timeout=timeout,
+        probes=probes(probe or []),
     )
     if prepare_only:
         print(answer(prepare(request, LocalMachine(), address)))
         return
-    boot = BootRequest(variant, reboot=reboot, append=append, device=address, bind=bind)
+    boot = BootRequest(
+        variant,
+        reboot=reboot,
+        append=append,
+        device=address,
+        bind=bind,
+        packages=tuple(chosen.packages),
+    )
     jobs = open_jobs([on], [chosen], reboot=reboot)
     check_writable(out)
 
@@ -130,8 +138,8 @@ def run(
         try:
             raise_unless_valid(bundle)
         except TestbedError as error:
-            return _as_json(bundle), _as_text(bundle), error
-        return _as_json(bundle), _as_text(bundle), None
+            return _as_json(bundle), summary(bundle), error
+        return _as_json(bundle), summary(bundle), None
 
     result, text, failure = on_all({job.name: partial(work, job) for job in jobs}, as_json=as_json)
     if "nodes" in result:

@@ -1,94 +1,87 @@
 """`testbed study`."""
 
-import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from iommu_testbed.artifact.contents import catalog_beside
-from iommu_testbed.bundle.study import Options, Plan
+from iommu_testbed.bundle.study import Options, StudyFolder
 from iommu_testbed.catalog.benchmarks import benchmark
 from iommu_testbed.catalog.hosts import address_of
-from iommu_testbed.catalog.roots import files
-from iommu_testbed.catalog.settings import points
-from iommu_testbed.catalog.studies import MAX_BOOTS, read_study, study_file
-from iommu_testbed.cli.options import Bind, Cpus, Device, Json, Python, Reboot, Stack
-from iommu_testbed.cli.output import print_json, say
+from iommu_testbed.catalog.hosts import host as host_named
+from iommu_testbed.catalog.reader import validate
+from iommu_testbed.catalog.roots import add_root, files
+from iommu_testbed.catalog.studies import MAX_BOOTS, Command, Study
+from iommu_testbed.catalog.study_file import read_study, study_file
+from iommu_testbed.cli.command import split
+from iommu_testbed.cli.options import (
+    Bind,
+    Cpus,
+    Device,
+    Json,
+    Metrics,
+    Packages,
+    Parse,
+    Probes,
+    Put,
+    Python,
+    Reboot,
+    Stack,
+)
+from iommu_testbed.cli.outline import outline, print_outline
+from iommu_testbed.cli.output import print_json
 from iommu_testbed.cli.report import Accept, accepted, publish
 from iommu_testbed.errors import InputError
 from iommu_testbed.run.cpus import cpus_of
-from iommu_testbed.study.engine import run_study, survey
+from iommu_testbed.study import fit, select
+from iommu_testbed.study.engine import begun, run_study
+from iommu_testbed.study.lease import Budget
 from iommu_testbed.study.plan import make_plan
-from iommu_testbed.study.progress import boots, duration
 from iommu_testbed.system.progress import log
 from iommu_testbed.targets.group.job import Job, open_jobs
 
 
-def _outline(new: Plan, jobs: list[Job], out: Path) -> dict[str, Any]:
-    plan, progress = survey(new, out)
-    nodes: list[dict[str, Any]] = []
-    for job in jobs:
-        its = progress[job.name]
-        left = its.left()
-        returning = bool(left) and not job.disposable
-        nodes.append(
-            {
-                "name": job.name,
-                "blocks": plan.order[job.name],
-                "runs": len(its.slots),
-                "runs_left": len(left),
-                "boots": len(boots(left)),
-                "reboots": 0 if job.disposable else len(boots(left)) + returning,
-                "estimated_seconds": round(its.seconds(left, returning=returning)),
-            }
-        )
-    return {
-        "name": plan.study.name,
-        "description": plan.study.description,
-        "out": str(out),
-        "arms": [arm.name for arm in plan.study.arms],
-        "boots_per_arm": plan.study.boots,
-        "seed": plan.study.seed,
-        "experiments": [
-            {
-                "name": name,
-                "benchmark": experiment.benchmark,
-                "params": plan.settings[name],
-                "points": len(points(plan.settings[name])),
-            }
-            for name, experiment in plan.study.experiments.items()
-        ],
-        "claims": len(plan.study.claims),
-        "nodes": nodes,
-        "estimated_seconds": max(node["estimated_seconds"] for node in nodes),
-    }
+def _of_command(command: Command, arms: str | None) -> Study:
+    if not arms:
+        raise InputError("A command's study needs its arms.", "Add them: --arms off,strict")
+    experiments = {"command": {"command": command}}
+    given = {"name": "command", "arms": select.arms_named(arms), "experiments": experiments}
+    study = select.with_commands(validate(Study, given, Path("--arms")), Path())
+    return study.model_copy(update={"name": study.experiments["command"].benchmark})
 
 
-def _print_outline(outline: dict[str, Any]) -> None:
-    say(": ".join(filter(None, [outline["name"], outline["description"]])))
-    say(f"Arms: {', '.join(outline['arms'])}. Boots for each: {outline['boots_per_arm']}.")
-    say("\nIn every boot:")
-    for experiment in outline["experiments"]:
-        settings = (
-            f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}"
-            for key, value in experiment["params"].items()
+def _of_file(path: Path, arms: str | None, only: list[str] | None) -> Study:
+    if packed := catalog_beside(path):
+        log.info("Using the benchmarks, variants, hosts and VMs that are packed in %s", packed)
+        add_root(packed, first=True)
+    study = read_study(path)
+    study = select.only(study, only) if only else study
+    return select.with_commands(select.choose_arms(study, arms) if arms else study, path.parent)
+
+
+def _jobs(study: Study, on: list[str] | None) -> tuple[list[Job], dict[str, str]]:
+    """The study's jobs, and the arm of each that stands for one."""
+    known = files("benchmarks")  # The plan names any other, with its place in the file.
+    used = [benchmark(e.benchmark) for e in study.experiments.values() if e.benchmark in known]
+    if not study.arms[0].nodes:
+        return open_jobs(on or [study.target], used, reboot=study.reboots), {}
+    pairs = [(job, a.name) for a in study.arms for job in open_jobs(a.nodes, used, reboot=False)]
+    standing = {job.name: arm for job, arm in pairs}
+    if on or len(standing) < len(pairs):
+        raise InputError(
+            "These arms stand on nodes of their own.", "Leave out --on, and name each node once."
         )
-        say(f"  {experiment['name']}: {experiment['benchmark']} {' '.join(settings)}")
-    for node in outline["nodes"]:
-        say(f"\nOn {node['name']}, in the order that seed {outline['seed']} gives:")
-        for number, arms in enumerate(node["blocks"], start=1):
-            say(f"  block {number:>2}: {', '.join(arms)}")
-        if node["reboots"]:
-            cost = f"{node['reboots']} reboots, the last of them back to the original mode"
-        else:
-            cost = f"{node['boots']} guest boots and no reboots"
-        say(f"  {node['runs_left']} of {node['runs']} runs to do, in {cost}.")
-    say(f"\nEstimated time: {duration(outline['estimated_seconds'])}. Results: {outline['out']}")
+    return [job for job, _ in pairs], standing
 
 
 def study(
-    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="See `testbed list studies`.")],
+    context: typer.Context,
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME|FILE", help="See `testbed list studies`. Or: -- COMMAND..."),
+    ],
+    more: Annotated[list[str] | None, typer.Argument(metavar="[ARGUMENT]...")] = None,
     on: Annotated[
         list[str] | None,
         typer.Option(metavar="TARGET", help="A node or a group; repeat it to run side by side."),
@@ -107,6 +100,34 @@ def study(
     boots: Annotated[
         int | None, typer.Option(metavar="N", help="Boots for each arm; more extends a study.")
     ] = None,
+    arms: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Variants, the study's arms, or VARIANT@NODE.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="EXPERIMENT", help="Run only these experiments.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="K=V", help="Set a parameter wherever a benchmark has it."),
+    ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option("--host", metavar="HOST", help="Leave out what this host cannot run."),
+    ] = None,
+    budget: Annotated[
+        str | None, typer.Option(metavar="TIME", help="End within this time, such as 16h.")
+    ] = None,
+    sequential: Annotated[
+        bool | None,
+        typer.Option(
+            "--sequential/--fixed", help="Whether an experiment stops once it is settled."
+        ),
+    ] = None,
+    probe: Probes = None,
+    metric: Metrics = None,
+    parse: Parse = None,
+    put: Put = None,
+    package: Packages = None,
     accept: Accept = None,
     device: Device = None,
     cpus: Cpus = None,
@@ -117,23 +138,45 @@ def study(
     """Measure several variants over many boots, unattended. The same command resumes."""
     if boots is not None and not 1 <= boots <= MAX_BOOTS:
         raise InputError(f"--boots {boots} is out of range.", f"Give 1 to {MAX_BOOTS}.")
-    path = study_file(name)
-    if packed := catalog_beside(path):
-        log.info("Using the benchmarks, variants, hosts and VMs that are packed in %s", packed)
-        os.environ["TESTBED_CATALOG"] = f"{packed}:{os.environ.get('TESTBED_CATALOG', '')}"
-    declared = read_study(path)
-    declared = declared.model_copy(
-        update={"boots": boots or declared.boots, "accept": declared.accept + accepted(accept)}
+    allowed = Budget.of(budget) if budget is not None else None
+    words = [name, *(more or [])]
+    names, command = split(context, words, metric=metric, parse=parse, put=put, packages=package)
+    if len(names) + bool(command) != 1:
+        raise InputError(
+            "A study is one name or file, or one command.",
+            "Write `testbed study NAME`, or `testbed study --arms A,B -- COMMAND...`.",
+        )
+    path = Path("--arms") if command else study_file(name)
+    declared = _of_command(command, arms) if command else _of_file(path, arms, only)
+    out = out or Path("results") / (declared.name if command else path.stem.lower())
+    declared = select.changed(
+        select.with_settings(declared, assignments or []),
+        boots=boots or declared.boots,
+        accept=declared.accept + accepted(accept),
+        probes=list(dict.fromkeys([*declared.probes, *(probe or [])])),
+        sequential=declared.sequential if sequential is None else sequential,
     )
-    known = files("benchmarks")  # The plan names any other, with its place in the file.
-    used = [benchmark(e.benchmark) for e in declared.experiments.values() if e.benchmark in known]
     address = address_of(device or None)
-    jobs = open_jobs(on or [declared.target], used, reboot=True)
+    jobs, standing = _jobs(declared, on)
+    nodes = [node for job in jobs for node in job.nodes]
+    if all(node.emulated for node in nodes):
+        declared = select.at_the_labs_pace(declared)
+    if begun(out):
+        left_out = StudyFolder.open(out).plan.left_out
+    elif host:
+        left_out = fit.obstacles(declared, [fit.described(host_named(host))])
+    else:
+        contact = not dry_run and (reboot or not declared.reboots)
+        left_out = fit.obstacles(
+            declared, [fit.of_node(n, address, contact=contact) for n in nodes]
+        )
     options = Options(device=address, cpus=cpus_of(cpus), stack=stack, python=python, kexec=kexec)
-    plan = make_plan(declared, path, [job.name for job in jobs], options)
-    out = out or Path("results") / path.stem.lower()
+    declared, names = fit.fitted(declared, left_out), [job.name for job in jobs]
+    plan = make_plan(declared, path, names, options, standing=standing, left_out=left_out)
     if dry_run:
-        (print_json if as_json else _print_outline)(_outline(plan, jobs, out))
+        (print_json if as_json else print_outline)(outline(plan, jobs, out, allowed))
         return
-    run_study(plan, jobs, out, reboot=reboot, bind=bind)
+    for key, why in left_out.items():
+        log.warning("%s is left out. %s", key.partition(".")[2], why)
+    run_study(plan, jobs, out, reboot=reboot, bind=bind, budget=allowed)
     publish([out], out / "report", None, as_json)

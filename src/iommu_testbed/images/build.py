@@ -9,6 +9,7 @@ from pathlib import Path
 from iommu_testbed.images import disk, initramfs, pool
 from iommu_testbed.images.contents import Info
 from iommu_testbed.images.definition import Disk, definition
+from iommu_testbed.images.kernel import check_tools
 from iommu_testbed.images.lock import current_lock
 from iommu_testbed.images.recipe import BUILDER, FILES, INFO, LOCK, Recipe
 from iommu_testbed.images.sbom import cyclonedx
@@ -28,6 +29,8 @@ def build_into(out: Path, recipe: Recipe, supply: pool.Supply, *, use_cache: boo
     """Fill the empty folder `out`, from exactly the locked packages."""
     image = definition(recipe)
     lock = current_lock(recipe, image)
+    if not isinstance(image, Disk) and image.kernel:
+        check_tools(out)  # Before the source is downloaded.
     debs = supply(lock.packages)
     log.info(f"Building the {recipe.name} image for {recipe.arch}")
     if isinstance(image, Disk):

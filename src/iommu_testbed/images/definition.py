@@ -4,13 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from iommu_testbed.catalog.benchmarks import PackageName
 from iommu_testbed.catalog.reader import AnyCase, Table, validate
 from iommu_testbed.errors import InputError
 from iommu_testbed.images.recipe import DEFINITION, Recipe
 from iommu_testbed.system.text import parse_toml
 
-PACKAGE = r"[a-z0-9][a-z0-9+.-]+"
-PackageName = Annotated[str, Field(pattern=f"^{PACKAGE}$"), AnyCase]
 Arch = Annotated[Literal["x86_64", "aarch64"], AnyCase]
 Fingerprint = Annotated[
     str,

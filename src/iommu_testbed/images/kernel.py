@@ -33,7 +33,6 @@ def check_tools(work: Path) -> None:
 
 
 def _toolchain(work: Path) -> dict[str, str]:
-    check_tools(work)
     if not run(["gcc", "-dumpmachine"], "asking gcc for its target", cwd=work).startswith("x86_64"):
         raise MissingError(
             "This machine's gcc does not compile for x86_64.",
@@ -61,11 +60,11 @@ def _unpack(package: Path, tree: Path) -> None:
 def _compile(package: Path, options: list[str], patches: list[str], epoch: int, work: Path) -> Path:
     tree = work / "linux"
     _unpack(package, tree)
-    for patch in patches:
+    for number, patch in enumerate(patches, start=1):
         (work / "patch").write_text(patch, encoding="utf-8")
         run(
-            ["patch", "-p1", "--batch", "--fuzz=0", "--input=../patch"],
-            "patching the kernel",
+            ["patch", "-p1", "--batch", "--forward", "--fuzz=0", "--input=../patch"],
+            f"applying patch {number} of {len(patches)} to the kernel",
             cwd=tree,
         )
     env = {
@@ -78,7 +77,9 @@ def _compile(package: Path, options: list[str], patches: list[str], epoch: int, 
     (tree / "wanted.config").write_text("\n".join([*options, ""]), encoding="utf-8")
     make = ["make", "--silent", f"--jobs={len(os.sched_getaffinity(0))}", "ARCH=x86_64"]
     run([*make, "allnoconfig"], "configuring the kernel", cwd=tree, env=env)
-    if dropped := set(options) - set((tree / ".config").read_text(encoding="utf-8").splitlines()):
+    config = dict(re.findall(r"(?m)^(CONFIG_\w+)=(.*)", (tree / ".config").read_text("utf-8")))
+    wanted = (option.partition("=") for option in options)
+    if dropped := ["".join(each) for each in wanted if config.get(each[0], "n") != each[2]]:
         raise InputError(
             f"Kconfig dropped {', '.join(sorted(dropped))}.",
             "Add what they depend on to the kernel's configuration, or remove them.",
@@ -95,7 +96,8 @@ def compiled(
 
     It is cached apart from the image, so that a change to the initramfs costs no compilation.
     """
-    options = re.findall(r"^CONFIG_\w+=.*\S", recipe.files[source.config], re.MULTILINE)
+    lines = re.findall(r"^(CONFIG_\w+)=(.*\S)", recipe.files[source.config], re.MULTILINE)
+    options = [f"{name}={value}" for name, value in dict(lines).items()]
     patches = [recipe.files[name] for name in source.patches]
     with tempfile.TemporaryDirectory(prefix="testbed-kernel-") as work:
         toolchain = _toolchain(Path(work))

@@ -1,11 +1,13 @@
 """The lab's guest: a kernel and an initramfs, built on first use."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from iommu_testbed.catalog.arms import Build
 from iommu_testbed.errors import InputError
-from iommu_testbed.images.recipe import INFO, recipe
+from iommu_testbed.images.recipe import DEFINITION, INFO, Recipe, recipe
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,41 @@ class LabGuest:
     pins: dict[str, str]
 
 
-def lab_guest(arch: str = "x86_64", *, patch: str | None = None) -> LabGuest:
-    """Debian's generic kernel, or with `patch` the minimal kernel of the image `lab-<patch>`."""
-    if patch and arch != "x86_64":
+def _changed(base: Recipe, build: Build, *, keep_patches: bool) -> Recipe:
+    """The minimal kernel's recipe, with an arm's patches and configuration."""
+    import tomlkit
+
+    table = tomlkit.parse(base.files[DEFINITION]).unwrap()
+    source = table["kernel"]
+    patches = {f"{n}-{patch.name}": patch.text for n, patch in enumerate(build.patches, start=1)}
+    source["patches"] = [*(source.get("patches", []) if keep_patches else []), *patches]
+    mark = [
+        f'CONFIG_LOCALVERSION="-{build.identity}"',
+        f'CONFIG_BUILD_SALT="testbed-build-{build.identity}"',
+    ]
+    config = "\n".join([base.files[source["config"]], *build.config, *mark, ""])
+    own = patches | {DEFINITION: tomlkit.dumps(table), source["config"]: config}
+    return replace(base, name="lab-patched", files=base.files | own)
+
+
+def lab_guest(
+    arch: str = "x86_64",
+    *,
+    patch: str | None = None,
+    build: Build | None = None,
+    packages: Sequence[str] = (),
+) -> LabGuest:
+    """Debian's generic kernel, or with `patch` or `build` a minimal one that is compiled here."""
+    if (patch or build) and arch != "x86_64":
         raise InputError(
-            f"The lab kernel with the {patch} patch is built for x86_64 only: its configuration "
-            f"has no {arch} drivers, and the build does not cross-compile.",
+            f"The lab kernel with {f'the {patch} patch' if patch else 'patches'} is built for "
+            f"x86_64 only: its configuration has no {arch} drivers, and the build does not "
+            "cross-compile.",
             "Use lab:intel, lab:amd or lab:virtio.",
         )
-    wanted = recipe(f"lab-{patch}" if patch else "lab", arch)
+    wanted = recipe("lab-acs-override" if patch or build else "lab", arch)
+    if build:
+        wanted = _changed(wanted, build, keep_patches=bool(patch))
     folder = wanted.built()
     info = json.loads((folder / INFO).read_bytes())
     pins = {
@@ -34,4 +62,10 @@ def lab_guest(arch: str = "x86_64", *, patch: str | None = None) -> LabGuest:
         **info["packages"],
         **info["pins"],
     }
-    return LabGuest(folder / "kernel", folder / "initrd", info["kernel_release"], pins)
+    initrd = folder / "initrd"
+    if packages:
+        from iommu_testbed.images.extras import with_packages
+
+        initrd, versions = with_packages(initrd, arch, packages)
+        pins |= versions
+    return LabGuest(folder / "kernel", initrd, info["kernel_release"], pins)

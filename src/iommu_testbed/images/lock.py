@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from iommu_testbed.catalog.benchmarks import PackageName
 from iommu_testbed.catalog.reader import AnyCase, Table, validate
 from iommu_testbed.errors import InputError
-from iommu_testbed.images.definition import Arch, Definition, PackageName, requested
+from iommu_testbed.images.definition import Arch, Definition, requested
 from iommu_testbed.images.recipe import LOCK, Recipe
 from iommu_testbed.system.formats import refuse_newer
 

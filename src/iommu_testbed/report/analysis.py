@@ -1,15 +1,16 @@
 """Everything that a report says, worked out once for all of its formats."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from iommu_testbed.bundle.fairness import differences
+from iommu_testbed.bundle.timing import duration
 from iommu_testbed.catalog.studies import DEFAULT_BOOTS
 from iommu_testbed.catalog.variants import CURRENT
-from iommu_testbed.report import wording
+from iommu_testbed.report import why, wording
 from iommu_testbed.report.claims import Judgement, judge_claim
 from iommu_testbed.report.data import Experiment, Run
 from iommu_testbed.report.effects import (
@@ -24,7 +25,7 @@ from iommu_testbed.report.effects import (
     effects,
     lone_nodes,
 )
-from iommu_testbed.report.gather import Gathered, Options, StudyResults, gather
+from iommu_testbed.report.gather import MODES, Gathered, Options, StudyResults, gather
 
 
 class Notice(NamedTuple):
@@ -81,8 +82,11 @@ def _experiment_notices(experiment: Experiment) -> Iterator[Notice]:
                 f"{wording.comparison(contrast)} in {experiment.name}.",
             )
     compared = [run for run in experiment.runs if run.comparable]
-    if len({run.boot.node for run in compared}) > 1:
-        unlike = [d.key for d in differences((run.boot.node, run.conditions) for run in compared)]
+    if len({run.boot.node for run in compared}) > 1 and experiment.unit != "node":
+        per_arm = (
+            [(r.boot.node, r.conditions) for r in compared if r.arm == a] for a in experiment.arms
+        )
+        unlike = sorted({d.key for its in per_arm for d in differences(its)})
         if keys := [key for key in unlike if key not in ("node", "device", "cmdline")]:
             yield Notice(
                 "unlike-nodes",
@@ -91,11 +95,46 @@ def _experiment_notices(experiment: Experiment) -> Iterator[Notice]:
             )
 
 
-def _notices(gathered: Gathered) -> Iterator[Notice]:
+def _design_notices(experiment: Experiment) -> Iterator[Notice]:
+    """These come first: they say what the comparison is not."""
+    if experiment.unit == "node":
+        yield Notice(
+            "confounded",
+            "Nodes and modes are confounded: each arm ran on nodes of its own, so a difference may "
+            "be the machines' and not the IOMMU's. The node is the unit.",
+        )
+    elif experiment.unit == "process":
+        yield Notice(
+            "no-modes",
+            "This compares no IOMMU modes: every arm ran in the mode that was in force, with no "
+            "reboot. The process is the unit.",
+        )
+    elif experiment.unproven:
+        yield Notice(
+            "unproven",
+            "Unproven: these are imported logs. Each arm's name is its owner's word, and nothing "
+            "proves the mode. The log is the unit; logs of one boot understate the noise.",
+        )
+    for run in experiment.valid_runs if experiment.unproven else ():
+        shown = run.manifest.proof.get("before", {}).get("mode", "unknown")
+        if run.arm in MODES and shown not in (run.arm, "unknown"):
+            message = f"The evidence beside a log of the arm {run.arm} shows {shown}."
+            yield Notice("evidence-contrary", message)
+
+
+def _notices(gathered: Gathered, found: Mapping[str, Sequence[Effect]]) -> Iterator[Notice]:
     experiments = gathered.experiments
     runs = [run for experiment in experiments for run in experiment.runs]
     for experiment in experiments:
+        yield from _design_notices(experiment)
+    for experiment in experiments:
         yield from _experiment_notices(experiment)
+        yield from (Notice(*each) for each in why.warnings(experiment, found[experiment.name]))
+    if any(experiment.looks > 1 for experiment in experiments):
+        yield Notice(
+            "sequential",
+            "Experiments could stop once they were settled. Every interval is widened for that.",
+        )
     for (arm, remark), n in Counter((run.arm, r) for run in runs for r in run.remarks).items():
         yield Notice("judged-again", f"{wording.count(n, 'run')} of {arm}: {remark}")
     if any(run.manifest.node.emulated for run in runs):
@@ -114,14 +153,16 @@ def _notices(gathered: Gathered) -> Iterator[Notice]:
     nodes += [peer.node for run in runs if run.valid for peer in run.manifest.peers]
     if any(node.host_mode == "unknown" and not node.emulated for node in nodes):
         yield Notice("vm", "Measured in a VM whose host's IOMMU mode is unknown.")
-    if any(run.manifest.requested == CURRENT for run in runs):
+    if any(
+        run.manifest.requested == CURRENT for e in experiments if not e.declared for run in e.runs
+    ):
         yield Notice(
             "current",
             "Runs of `current` measured whatever was in force. They are not an IOMMU comparison, "
             "and enter none.",
         )
     if any(
-        not e.paired and len(e.arms) > 1 and CURRENT not in e.arms.values() for e in experiments
+        not e.declared and len(e.arms) > 1 and CURRENT not in e.arms.values() for e in experiments
     ):
         yield Notice(
             "not-interleaved",
@@ -134,11 +175,20 @@ def _notices(gathered: Gathered) -> Iterator[Notice]:
         yield Notice("left-out", f"{what} {verb} listed, and left out of every statistic.")
     for results in gathered.studies:
         plan = results.plan
-        planned = sum(len(plan.slots(node)) for node in plan.order)
         done = sum(len(experiment.valid_runs) for experiment in results.experiments.values())
-        if done < planned:
+        if results.open_runs:
+            message = (
+                f"The study {plan.study.name} has {done} of its {done + results.open_runs} runs."
+            )
+            if results.seconds_needed:
+                message += f" The rest takes about {duration(results.seconds_needed)}"
+                message += ", or less if they settle early." if plan.study.sequential else "."
+                message += " The same command goes on with it, on any node of the same type."
+            yield Notice("incomplete", message)
+        for key, reason in plan.left_out.items():
+            kind = "arm" if key.startswith("arms.") else "experiment"
             yield Notice(
-                "incomplete", f"The study {plan.study.name} has {done} of its {planned} runs."
+                "not-on-this-host", f"The {kind} {key.partition('.')[2]} was left out. {reason}"
             )
         yield from (Notice("amended", amendment) for amendment in plan.amendments)
         if (margin := gathered.options.margin_percent) not in (None, plan.study.margin_percent):
@@ -152,18 +202,19 @@ def analyse(folders: Sequence[Path], options: Options) -> Analysis:
     names = [study.name for study in studies] or [
         run.manifest.benchmark for experiment in gathered.experiments for run in experiment.runs
     ]
+    found = {experiment.name: list(effects(experiment)) for experiment in gathered.experiments}
     return Analysis(
         title=f"IOMMU report: {', '.join(dict.fromkeys(names))}",
         description=studies[0].description if len(studies) == 1 else "",
         studies=gathered.studies,
         experiments=gathered.experiments,
-        effects={experiment.name: list(effects(experiment)) for experiment in gathered.experiments},
+        effects=found,
         judgements=[
             judge_claim(claim, results.plan.study, results.experiments.get(claim.experiment or ""))
             for results in gathered.studies
             for claim in results.plan.study.claims
         ],
-        notices=list(dict.fromkeys(_notices(gathered))),
+        notices=list(dict.fromkeys(_notices(gathered, found))),
     )
 
 
@@ -184,6 +235,8 @@ def _sweep(sweep: Sequence[Effect]) -> str:
     if ratios := sorted((e for e in sweep if e.ratio is not None), key=lambda e: e.ratio or 0):
         ends = (f"{wording.change(e)} at {wording.point(e.point)}" for e in (ratios[0], ratios[-1]))
         text += f" From {' to '.join(ends)}."
+    elif sizes := sorted(effect.difference for effect in sweep):
+        text += f" The differences run from {wording.span((sizes[0], sizes[-1]))}."
     return text
 
 
@@ -213,6 +266,7 @@ def _finding(experiment: Experiment, sweep: Sequence[Effect]) -> Finding:
         message += f" Equivalent means within {100 * experiment.margin:g}%."
     if needs := [effect.more_boots or 0 for effect in sweep if effect.verdict == INCONCLUSIVE]:
         boots = wording.further_boots(min(needs) and max(needs))
+        boots = wording.in_units(experiment, boots)
         message += f" Settling {'it' if len(sweep) == 1 else 'all'} takes {boots} for each arm."
     return Finding(_overall(verdicts), wording.comparison(sweep[0].contrast), message)
 
@@ -227,7 +281,10 @@ def _findings(analysis: Analysis, experiment: Experiment) -> dict[str, list[Find
             "That cannot show how much boots differ, so there is no interval and no "
             f"statistical verdict. A study takes {DEFAULT_BOOTS} for each arm by default."
         )
-        return {"": [Finding(NO_VERDICT, ONE_BOOT.capitalize(), message)]}
+        subject, message = (
+            wording.in_units(experiment, t) for t in (ONE_BOOT.capitalize(), message)
+        )
+        return {"": [Finding(NO_VERDICT, subject, message)]}
 
     def rank(metric: str, contrast: Contrast) -> tuple[int, int]:
         """The last arm against the baseline is the main question, and the split comes last."""
@@ -242,7 +299,8 @@ def _findings(analysis: Analysis, experiment: Experiment) -> dict[str, list[Find
     for (metric, _), sweep in sorted(sweeps.items(), key=lambda item: rank(*item[0])):
         finding = _finding(experiment, sweep)
         if sweep[0].reason and finding.verdict in (NO_VERDICT, INCONCLUSIVE):
-            finding = finding._replace(message=f"{finding.message} Reason: {sweep[0].reason}.")
+            reason = wording.in_units(experiment, sweep[0].reason)
+            finding = finding._replace(message=f"{finding.message} Reason: {reason}.")
         findings[wording.metric(experiment, metric)].append(finding)
     return dict(findings)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from iommu_testbed.catalog.benchmarks import Value
 from iommu_testbed.catalog.studies import Figure, matches
-from iommu_testbed.report import wording
+from iommu_testbed.report import glance, wording
 from iommu_testbed.report.analysis import Analysis
 from iommu_testbed.report.data import Experiment, Point
 from iommu_testbed.report.effects import Effect, level
@@ -38,8 +38,8 @@ class Chart:
     lines: dict[str, list[Mark]]
     arms: Sequence[str]
     """All of the experiment's, so that each keeps its colour from figure to figure."""
-    emulated_timing: bool
-    on_cpu: bool
+    caveat: str
+    """What it must not be shown without."""
     y_range: tuple[float, float] | None
     """Shared by the overhead charts of one figure, so that they can be compared by eye."""
 
@@ -90,7 +90,7 @@ def _marks(
                 )
                 yield point, arm, [(float(x), float(y), math.nan, math.nan) for x, y in steps]
             else:
-                found = level(values)
+                found = level(values, experiment.looks)
                 x = (experiment.fixed | dict(point)).get(figure.x or "", "")
                 yield point, arm, [(x, found.value, *(found.interval or (math.nan, math.nan)))]
 
@@ -100,18 +100,23 @@ def _labels(
 ) -> tuple[str, str, str]:
     """The x label, the y label, and how to read the figure."""
     metric = experiment.metrics[figure.metric]
-    quantity = f"{figure.metric.replace('_', ' ')} ({metric.unit})"
-    x_label = (figure.x or "").replace("_", " ")
+    quantity = metric.description + f" ({metric.unit})" * bool(metric.unit)
+    x_label = experiment.axes.get(figure.x or "", (figure.x or "").replace("_", " ").capitalize())
     if figure.kind == "cdf":
-        return quantity, "share of samples", "Every sample of every boot, pooled."
+        return (
+            quantity,
+            "Share of samples",
+            wording.in_units(experiment, "Every sample of every boot, pooled."),
+        )
     shape = "Whiskers" if figure.kind == "bars" else "Bands"
     several = any(
         len(v) > 1 for arms in experiment.values[figure.metric].values() for v in arms.values()
     )
     reading = f"{shape} are 95% intervals over boots." if several else "One boot, so no intervals."
+    reading = wording.in_units(experiment, reading)
     if figure.kind != "overhead":
         return x_label, quantity, reading
-    noun = {"higher": "loss", "lower": "overhead", "neither": "change"}[metric.better]
+    noun = {"higher": "Loss", "lower": "Overhead", "neither": "Change"}[metric.better]
     return x_label, f"{noun} against {effects[0].contrast.baseline} (%)", reading
 
 
@@ -147,8 +152,7 @@ def _charts(experiment: Experiment, effects: Sequence[Effect], figure: Figure) -
             y_label=y_label,
             lines=dict(lines),
             arms=list(experiment.arms),
-            emulated_timing=experiment.emulated_timing(figure.metric),
-            on_cpu=experiment.on_cpu,
+            caveat=glance.caveat(experiment, figure.metric),
             y_range=y_range,
         )
 

@@ -161,6 +161,9 @@ def _judge_measured(
     """With `counts`, allowing for the steps in which they move."""
     if experiment is None or claim.metric is None:
         return Judgement(claim, NOT_MEASURED, "this study has no experiment for it")
+    if not experiment.paired and not claim.value:
+        why = "its arms stood on different nodes, so no difference is the mode's alone"
+        return Judgement(claim, NOT_MEASURED, why, experiment.name)
     accepted, logs = _accepted(claim, experiment.margin), claim.value is None
     result = Judgement(claim, NOT_MEASURED, experiment=experiment.name, accepted=accepted)
     evidence = _evidence(claim, study, experiment)
@@ -174,7 +177,10 @@ def _judge_measured(
     if not near:
         return replace(result, reason="no valid runs have the points where the peak is said to lie")
 
-    estimates = {point: one_sample(list(values.values())) for point, values in evidence.items()}
+    estimates = {
+        point: one_sample(list(values.values()), experiment.looks)
+        for point, values in evidence.items()
+    }
     if counts:
         estimates = {p: coarse(e, counts, logs=logs) for p, e in estimates.items()}
     means = {p: math.exp(e.mean) if logs else float(e.mean) for p, e in estimates.items()}

@@ -12,8 +12,9 @@ from iommu_testbed.bundle.fairness import Conditions, Declared, Difference, cond
 from iommu_testbed.bundle.model import Manifest
 from iommu_testbed.bundle.store import Bundle
 from iommu_testbed.catalog import settings
+from iommu_testbed.catalog.arms import Arm
 from iommu_testbed.catalog.benchmarks import Metric, Params, Value
-from iommu_testbed.catalog.studies import Figure
+from iommu_testbed.catalog.studies import Figure, Where
 from iommu_testbed.catalog.variants import CURRENT
 from iommu_testbed.stats.estimate import Floats
 
@@ -36,6 +37,7 @@ class Run:
     samples: dict[tuple[str, Point], Floats]
     """The repeats of each metric at each point. A run that is not valid has none."""
     remarks: tuple[str, ...] = ()
+    planned: bool = False
 
     @classmethod
     def of(
@@ -49,7 +51,15 @@ class Run:
             varying = ((k, v) for k, v in sample.params.items() if manifest.params.get(k) != v)
             repeats[sample.metric, tuple(sorted(varying))].append(sample.value)
         samples = {key: np.array(values) for key, values in repeats.items()}
-        return cls(manifest, arm, boot, conditions(bundle, variant_words), samples, bundle.remarks)
+        return cls(
+            manifest,
+            arm,
+            boot,
+            conditions(bundle, variant_words),
+            samples,
+            bundle.remarks,
+            variant_words is not None,
+        )
 
     @property
     def valid(self) -> bool:
@@ -63,8 +73,8 @@ class Run:
 
     @property
     def comparable(self) -> bool:
-        """Valid, and under a variant that was asked for and proven."""
-        return self.valid and self.manifest.requested != CURRENT
+        """Valid, and of an arm that was asked for. Outside a study, `current` is none."""
+        return self.valid and (self.planned or self.manifest.requested != CURRENT)
 
 
 @dataclass
@@ -84,6 +94,22 @@ class Experiment:
     leading: list[str] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     accepted: list[Difference] = field(default_factory=list)
+    declared: list[Arm] = field(default_factory=list)
+    """The arms, as its study has them."""
+    unit: str = "boot"
+    """What gives one independent value: a boot, a process, a node or a log."""
+    looks: float = 1
+    control: Where = field(default_factory=dict)
+    further: list[tuple[str, str]] = field(default_factory=list)
+    """Pairs of an arm and a baseline that the reader asked for."""
+
+    @property
+    def unproven(self) -> bool:
+        return self.unit == "log"
+
+    @cached_property
+    def axes(self) -> dict[str, str]:
+        return {key: label for run in self.valid_runs for key, label in run.manifest.axes.items()}
 
     @cached_property
     def valid_runs(self) -> list[Run]:

@@ -18,10 +18,11 @@ from iommu_testbed.catalog.benchmarks import Value
 from iommu_testbed.report import wording
 from iommu_testbed.report.charts import Chart
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart; markers do so in grey.
+# Okabe and Ito's colours suit colour-blind readers. Markers, dashes and hatches differ in grey.
 _COLOURS = ("#555555", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7", "#E69F00", "#000000")
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "--", "-.", ":")
+_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
 _MODES = ("off", "pt", "lazy", "strict")
 _STYLE: dict[str, Any] = {
     "font.family": "DejaVu Sans",
@@ -33,6 +34,7 @@ _STYLE: dict[str, Any] = {
     "axes.linewidth": 0.6,
     "grid.color": "#e3e3e3",
     "grid.linewidth": 0.5,
+    "hatch.linewidth": 0.5,
     "legend.frameon": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
@@ -47,7 +49,7 @@ _METADATA: dict[str, dict[str, None]] = {
 
 
 @contextmanager
-def _style() -> Iterator[None]:
+def style() -> Iterator[None]:
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -91,11 +93,16 @@ def _bars(axes: Axes, chart: Chart) -> None:
             y,
             0.65 if alone else width,
             yerr=None if np.isnan(low).all() else np.nan_to_num(np.abs([y - low, high - y])),
-            color=_COLOURS[_look(chart, label)],
+            color=_COLOURS[look := _look(chart, label)],
+            hatch=_HATCHES[look],
+            edgecolor="black",
+            linewidth=0.4,
             error_kw={"elinewidth": 0.7, "capsize": 1.5, "capthick": 0.7},
         )
-        if len(groups) * len(chart.lines) <= 6:
-            axes.bar_label(bars, [wording.number(value) for value in y], padding=2, fontsize=7)
+        # A bar of no height would pass for a missing one.
+        few = len(groups) * len(chart.lines) <= 6
+        labels = [wording.number(value) if few or value == 0 else "" for value in y]
+        axes.bar_label(bars, labels, padding=2, fontsize=7)
     _name_ticks(axes, list(chart.lines) if alone else groups)
     axes.margins(y=0.12)
     if all(mark[1] >= 0 for marks in chart.lines.values() for mark in marks):
@@ -113,7 +120,14 @@ def _curves(axes: Axes, chart: Chart) -> None:
         if chart.kind == "cdf":
             axes.step(x, y, where="post", color=_COLOURS[look], ls=_DASHES[look % len(_DASHES)])
         else:
-            axes.plot(x, y, color=_COLOURS[look], marker=_MARKERS[look])
+            axes.plot(
+                x,
+                y,
+                color=_COLOURS[look],
+                marker=_MARKERS[look],
+                ls=_DASHES[look % len(_DASHES)],
+                clip_on=False,
+            )
             axes.fill_between(x, low, high, color=_COLOURS[look], alpha=0.18, linewidth=0)
     if named:
         _name_ticks(axes, xs)
@@ -140,17 +154,18 @@ def _curves(axes: Axes, chart: Chart) -> None:
 
 
 def figure(chart: Chart) -> Figure:
-    with _style():
+    with style():
         drawn = Figure(figsize=(3.4, 2.5), layout="constrained")
         axes = drawn.add_subplot()
         (_bars if chart.kind == "bars" else _curves)(axes, chart)
+        if not any(mark[1] for marks in chart.lines.values() for mark in marks):
+            axes.set(ylim=(0, 1), yticks=[0])
         axes.grid(axis="y" if chart.kind == "bars" else "both")
         axes.set_xlabel(_text(chart.x_label, 48))
         axes.set_ylabel(_text(chart.y_label, 34))
         drawn.suptitle(_text(chart.title, 52), fontsize=8)
-        if chart.emulated_timing or chart.on_cpu:
-            label = wording.EMULATED_LABEL if chart.emulated_timing else wording.CPU_LABEL
-            axes.set_title(label.upper(), color="#B00020", fontsize=7)
+        if chart.caveat:
+            axes.set_title(chart.caveat.upper(), color="#B00020", fontsize=7)
         if chart.kind != "bars":
             handles: list[Any] = axes.get_lines()[: len(chart.lines)]
         else:
@@ -160,15 +175,20 @@ def figure(chart: Chart) -> Figure:
             labels = [_text(label, 20) for label in chart.lines]
             columns = max(1, min(4, 52 // (max(map(len, labels)) + 6)))
             drawn.legend(
-                handles, labels, loc="outside lower center", ncols=columns, columnspacing=1
+                handles,
+                labels,
+                loc="outside lower center",
+                ncols=columns,
+                columnspacing=1,
+                handlelength=2.6,
             )
         return drawn
 
 
-def render(chart: Chart) -> dict[str, bytes]:
-    """The chart's files, by suffix."""
-    drawn, files = figure(chart), {}
-    with _style():
+def render(drawn: Figure) -> dict[str, bytes]:
+    """A figure's files, by suffix."""
+    files = {}
+    with style():
         # The layout solver's last digits can vary between runs, and SVG ids are hashed from them.
         drawn.draw_without_rendering()
         drawn.set_layout_engine(None)

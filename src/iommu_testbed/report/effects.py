@@ -3,8 +3,8 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from iommu_testbed.catalog.benchmarks import Metric
@@ -75,9 +75,9 @@ def interval_of(estimate: Estimate, comparisons: int = 1, *, logs: bool) -> Inte
     return (math.exp(max(low, -700)), math.exp(min(high, 700))) if logs else (low, high)
 
 
-def level(values: Values) -> Level:
+def level(values: Values, looks: float = 1) -> Level:
     logs = min(values.values()) > 0
-    estimate = one_sample([math.log(v) if logs else v for v in values.values()])
+    estimate = one_sample([math.log(v) if logs else v for v in values.values()], looks)
     mean = float(estimate.mean)
     return Level(math.exp(mean) if logs else mean, interval_of(estimate, logs=logs), len(values))
 
@@ -159,6 +159,7 @@ def _effect(
     else:
         reach = experiment.margin * abs(statistics.fmean(baseline.values()))
         margin = -reach, reach
+    estimate = replace(estimate, looks=experiment.looks)
     mean, needed, verdict = float(estimate.mean), None, NO_VERDICT
     reason = no_verdict_reason(experiment, metric, estimate)
     if reason == ONE_BOOT:
@@ -193,21 +194,49 @@ def _effect(
 
 def contrasts(experiment: Experiment) -> list[Contrast]:
     """Each arm against the baseline, and the pairs that split the cost."""
-    arms = [arm for arm, variant in experiment.arms.items() if variant != CURRENT]
+    arms = [
+        arm for arm, variant in experiment.arms.items() if variant != CURRENT or experiment.declared
+    ]
     found = {(arm, arms[0]): "" for arm in arms[1:]}
     if all(experiment.arms.get(name) == name for pair in SPLIT for name in pair):
         found |= SPLIT
+    found |= {pair: found.get(pair, "") for pair in experiment.further if set(pair) <= set(arms)}
     return [Contrast(*pair, isolates) for pair, isolates in found.items()]
 
 
-def effects(experiment: Experiment) -> Iterator[Effect]:
-    for metric in experiment.metrics:
+def _sweep(
+    experiment: Experiment, contrast: Contrast, metric: str
+) -> dict[Point, tuple[Values, Values]]:
+    sweep = {}
+    for point, arms in experiment.values[metric].items():
+        arm, baseline = (arms.get(name, {}) for name in contrast[:2])
+        sides = shared(arm, baseline, paired=experiment.paired)
+        if all(sides):
+            sweep[point] = sides
+    return sweep
+
+
+def effects(experiment: Experiment, metrics: Iterable[str] = ()) -> Iterator[Effect]:
+    for metric in metrics or experiment.metrics:
         for contrast in contrasts(experiment):
-            sweep = {}
-            for point, arms in experiment.values[metric].items():
-                arm, baseline = (arms.get(name, {}) for name in contrast[:2])
-                sides = shared(arm, baseline, paired=experiment.paired)
-                if all(sides):
-                    sweep[point] = sides
+            sweep = _sweep(experiment, contrast, metric)
             for point, sides in sweep.items():
                 yield _effect(experiment, contrast, metric, point, sides, len(sweep))
+
+
+def overall(
+    experiment: Experiment, contrast: Contrast, metric: str, at: Point = ()
+) -> Effect | None:
+    """The effect on the mean over a sweep's points, or over those that have the values `at`."""
+    sweep = [
+        s for point, s in _sweep(experiment, contrast, metric).items() if set(at) <= set(point)
+    ]
+    logs = all(min(side.values()) > 0 for sides in sweep for side in sides)
+    mean = statistics.geometric_mean if logs else statistics.fmean
+    means = [
+        {b: mean([s[n][b] for s in sweep]) for b in sweep[0][n] if all(b in s[n] for s in sweep)}
+        for n in ((0, 1) if sweep else ())
+    ]
+    if not means or not all(means):
+        return None
+    return _effect(experiment, contrast, metric, at, (means[0], means[1]), 1)

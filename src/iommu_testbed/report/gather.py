@@ -8,6 +8,7 @@ from pathlib import Path
 
 from iommu_testbed.audit.copies import find
 from iommu_testbed.audit.study import audited_bundles
+from iommu_testbed.bundle import timing
 from iommu_testbed.bundle.fairness import Difference, differences, refuse_unaccepted
 from iommu_testbed.bundle.store import Bundle
 from iommu_testbed.bundle.study import Plan, StudyFolder, slot_of
@@ -16,6 +17,7 @@ from iommu_testbed.catalog.studies import DEFAULT_MARGIN_PERCENT
 from iommu_testbed.catalog.variants import CURRENT
 from iommu_testbed.errors import InputError
 from iommu_testbed.report.data import Boot, Experiment, Run
+from iommu_testbed.stats.sequential import looks
 
 MODES = ("off", "pt", "lazy", "strict")
 
@@ -26,6 +28,8 @@ class Options:
     """What arms may differ in besides the variant."""
     baseline: str | None = None
     margin_percent: float | None = None
+    compare: Sequence[str] = ()
+    """Further pairs, each as ARM:BASELINE."""
 
     def __post_init__(self) -> None:
         if self.margin_percent is not None and not 0 < self.margin_percent < 100:
@@ -40,6 +44,9 @@ class StudyResults:
     plan: Plan
     experiments: dict[str, Experiment]
     """By their names in the plan."""
+    open_runs: int = 0
+    seconds_needed: float | None = None
+    """For those, if the study had a budget."""
 
 
 @dataclass
@@ -49,20 +56,26 @@ class Gathered:
     experiments: list[Experiment] = field(default_factory=list)
 
 
-def _study(folder: StudyFolder, prefix: str, options: Options) -> StudyResults:
-    study, words = folder.plan.study, folder.plan.variant_words()
-    runs = defaultdict(list)
+def study_results(folder: StudyFolder, options: Options, prefix: str = "") -> StudyResults:
+    plan, study, words = folder.plan, folder.plan.study, folder.plan.variant_words()
+    unit = "boot" if study.reboots else "node" if study.arms[0].nodes else "process"
+    runs, filled = defaultdict(list), set()
     for bundle in audited_bundles(folder):
         slot = slot_of(bundle.manifest)
-        boot = Boot(slot.node, f"{slot.block:04}")
+        boot = Boot(slot.node, "" if unit == "node" else f"{slot.block:04}")
+        filled |= {slot} if bundle.manifest.status == "valid" else set()
         runs[slot.experiment].append(Run.of(bundle, slot.arm, boot, words))
     experiments = {
         name: Experiment(
             name=prefix + name,
             runs=runs[name],
-            arms={arm.name: arm.variant for arm in study.arms},
+            arms={arm.name: arm.requested for arm in study.arms},
             margin=(options.margin_percent or study.margin_percent) / 100,
-            paired=True,
+            paired=unit != "node",
+            declared=study.arms,
+            unit=unit,
+            looks=looks(study.boots * len(plan.nodes())) if study.sequential else 1,
+            control=declared.control,
             description=declared.description,
             summary=declared.summary,
             leading=declared.metrics,
@@ -70,13 +83,18 @@ def _study(folder: StudyFolder, prefix: str, options: Options) -> StudyResults:
         )
         for name, declared in study.experiments.items()
     }
-    return StudyResults(folder.plan, experiments)
+    left = folder.open_slots(filled)
+    ledgers = {node: folder.ledger(node) for node in left}
+    needs = [
+        timing.seconds(plan, its.seconds, left[n]) for n, its in ledgers.items() if its.budget_s
+    ]
+    return StudyResults(plan, experiments, sum(map(len, left.values())), max(needs, default=None))
 
 
 def _loose_run(bundle: Bundle) -> Run:
     manifest, node = bundle.manifest, bundle.manifest.node
-    arm = manifest.requested
-    if arm == CURRENT:
+    arm = manifest.labels["arm"] if manifest.imported else manifest.requested
+    if manifest.requested == CURRENT:
         arm = f"{CURRENT} ({manifest.observed})"
     name = node.name if node.name == node.target else f"{node.name} ({node.target})"
     return Run.of(bundle, arm, Boot(name, node.boot_id))
@@ -124,6 +142,7 @@ def _loose(runs: Iterable[Run], options: Options) -> Iterator[Experiment]:
                 runs=group,
                 arms={arm: variants[arm] for arm in sorted(measured, key=rank)},
                 margin=(options.margin_percent or DEFAULT_MARGIN_PERCENT) / 100,
+                unit="log" if group[0].manifest.imported else "boot",
             )
 
 
@@ -135,9 +154,32 @@ def _differences(experiment: Experiment) -> list[Difference]:
         by_node[run.boot.node].append((run.arm, run.conditions))
     arms = {run.arm for run in runs}
     if not experiment.paired and any({arm for arm, _ in its} != arms for its in by_node.values()):
-        return differences((run.arm, run.conditions) for run in runs)
-    found = {str(d): d for its in by_node.values() for d in differences(its)}
+        return differences(((run.arm, run.conditions) for run in runs), experiment.declared)
+    found = {str(d): d for its in by_node.values() for d in differences(its, experiment.declared)}
     return list(found.values())
+
+
+def _check_units(experiment: Experiment) -> None:
+    units: dict[str, str] = {}
+    for run in experiment.valid_runs if experiment.unproven else ():
+        for name, metric in run.manifest.metrics.items():
+            if units.setdefault(name, metric.unit) != metric.unit:
+                raise InputError(
+                    f"The logs give {name} in {units[name]!r} and in {metric.unit!r}.",
+                    "Convert them to one unit, and import them into a new folder.",
+                )
+
+
+def _pair(text: str, experiments: Sequence[Experiment], arms: dict[str, str]) -> tuple[str, str]:
+    arm, colon, baseline = text.partition(":")
+    pair = (pick("arm", arm, arms), pick("arm", baseline, arms)) if colon else ("", "")
+    comparable = ({run.arm for run in each.runs if run.comparable} for each in experiments)
+    if pair[0] == pair[1] or not any(set(pair) <= its for its in comparable):
+        raise InputError(
+            f"--compare {text} is not two arms of one experiment.",
+            "Write ARM:BASELINE, such as strict:lazy.",
+        )
+    return pair
 
 
 def gather(folders: Sequence[Path], options: Options) -> Gathered:
@@ -149,7 +191,9 @@ def gather(folders: Sequence[Path], options: Options) -> Gathered:
     for study in sorted(studies, key=lambda s: (s.plan.study.name, s.plan.id)):
         name = study.plan.study.name
         prefix = f"{name}-{study.plan.id[:6]}/" if names[name] > 1 else f"{name}/"
-        result.studies.append(_study(study, prefix if len(studies) > 1 or loose else "", options))
+        result.studies.append(
+            study_results(study, options, prefix if len(studies) > 1 or loose else "")
+        )
     accept = {}
     for results in result.studies:
         for experiment in results.experiments.values():
@@ -161,13 +205,16 @@ def gather(folders: Sequence[Path], options: Options) -> Gathered:
             f"There are no results in {', '.join(map(str, folders))}.",
             "Give the --out folder of `testbed run`, `testbed study` or `testbed demo`.",
         )
+    arms = {arm: arm for experiment in result.experiments for arm in experiment.arms}
+    further = [_pair(text, result.experiments, arms) for text in options.compare]
     if options.baseline is not None:
-        arms = {arm: arm for experiment in result.experiments for arm in experiment.arms}
         baseline = pick("arm", options.baseline, arms)
         for experiment in result.experiments:
             if baseline in experiment.arms:
                 experiment.arms = {baseline: experiment.arms[baseline]} | experiment.arms
     for experiment in result.experiments:
+        _check_units(experiment)
+        experiment.further = further
         experiment.accepted = _differences(experiment)
         allowed = [*options.accept, *accept.get(experiment.name, [])]
         refuse_unaccepted(experiment.name, experiment.accepted, allowed)

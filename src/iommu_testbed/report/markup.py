@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from iommu_testbed.report import tables
+from iommu_testbed.report import glance, summary_tables, tables
 from iommu_testbed.report.analysis import Analysis, answer
 from iommu_testbed.report.charts import Chart
 from iommu_testbed.report.effects import INCONCLUSIVE
@@ -51,7 +51,11 @@ def latex(analysis: Analysis) -> str:
     lines += [f"% {plain(notice.message)}" for notice in analysis.notices]
     caveat = " The arms differ in more than the variant."
     unfair = any(experiment.accepted for experiment in analysis.experiments)
-    for table in [*_result_tables(analysis), tables.claims(analysis)]:
+    for table in [
+        *_result_tables(analysis),
+        tables.claims(analysis),
+        *summary_tables.probed(analysis),
+    ]:
         # How many boots to add is advice for the author, not for the paper's reader.
         rows = [[re.sub(rf"^({INCONCLUSIVE}): .*", r"\1", c) for c in row] for row in table.rows]
         lines += _latex_table(replace(table, rows=rows, note=table.note + caveat * unfair))
@@ -81,7 +85,15 @@ def markdown(analysis: Analysis, charts: Sequence[Chart]) -> str:
         lines += [text(paragraph), ""]
     for notice in analysis.notices:
         lines += [f"> {text(notice.message)}", ""]
-    lines += ["## Answer", ""]
+    lines += ["<!-- summary -->", "", f"**{text(glance.sentence(analysis))}**", ""]
+    lines += [f"![At a glance](figures/{glance.GLANCE}.svg)", ""] * bool(glance.lines(analysis))
+    for table in (
+        summary_tables.arms(analysis),
+        summary_tables.uncompared(analysis),
+        *summary_tables.probed(analysis),
+    ):
+        lines += _markdown_table(table)
+    lines += ["<!-- /summary -->", "", "## Answer", ""]
     for experiment in analysis.experiments:
         for title, findings in answer(analysis, experiment).items():
             lines += [f"**{text(': '.join(filter(None, [experiment.name, title])))}**", ""]

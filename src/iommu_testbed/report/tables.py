@@ -36,15 +36,15 @@ def table(
     return Table(cells[0][0], cells[1], cells[2:], cells[0][1], frozenset(numeric))
 
 
-def _tally(items: Iterable[str]) -> str:
-    tally = Counter(items)
-    return ", ".join(item if len(tally) == 1 else f"{item} ({n})" for item, n in tally.items())
+def tally(items: Iterable[str]) -> str:
+    seen = Counter(items)
+    return ", ".join(item if len(seen) == 1 else f"{item} ({n})" for item, n in seen.items())
 
 
 def _level(experiment: Experiment, metric: str, point: Point, arm: str) -> str:
     if not (values := experiment.values[metric][point].get(arm)):
         return "none"
-    found = level(values)
+    found = level(values, experiment.looks)
     if found.boots == 1:
         [runs] = experiment.repeats[metric][point][arm].values()
         low, high = min(run.min() for run in runs), max(run.max() for run in runs)
@@ -58,9 +58,10 @@ def _level(experiment: Experiment, metric: str, point: Point, arm: str) -> str:
 def _levels_note(experiment: Experiment) -> str:
     if len(experiment.boot_ids) <= len(experiment.arms):
         return ""
-    return (
+    return wording.in_units(
+        experiment,
         "Geometric means over boots (arithmetic where a boot measured zero or less), "
-        "with 95% intervals where boots differed."
+        "with 95% intervals where boots differed.",
     )
 
 
@@ -70,14 +71,17 @@ def overview(experiment: Experiment) -> Table:
     rows = [
         [
             "Mode observed",
-            *(_tally(r.manifest.observed for r in runs) or "none" for runs in by_arm),
+            *(tally(r.manifest.observed for r in runs) or "none" for runs in by_arm),
         ],
-        ["Boots", *(str(len({run.boot for run in runs})) for runs in by_arm)],
+        [
+            wording.in_units(experiment, "Boots"),
+            *(str(len({run.boot for run in runs})) for runs in by_arm),
+        ],
     ]
-    hosts = [_tally(filter(None, (r.manifest.node.host_mode for r in runs))) for runs in by_arm]
+    hosts = [tally(filter(None, (r.manifest.node.host_mode for r in runs))) for runs in by_arm]
     if set(hosts) - {"", "unknown"}:
         rows.insert(1, ["Mode of its host", *(mode or "not a VM" for mode in hosts)])
-    writes = [_tally(r.unmapped_write for r in runs if r.unmapped_write) for runs in by_arm]
+    writes = [tally(r.unmapped_write for r in runs if r.unmapped_write) for runs in by_arm]
     if any(writes):
         rows.append([UNMAPPED_WRITE, *(outcome or "not tried" for outcome in writes)])
     facts = len(rows)
@@ -128,11 +132,17 @@ def comparisons(experiment: Experiment, metric: str, effects: Sequence[Effect]) 
             "none" if effect.ratio is None else wording.ratio(effect.ratio),
             wording.span(effect.interval, effect.ratio is not None),
             *[wording.span(effect.adjusted, effect.ratio is not None)] * swept,
-            _verdict(effect),
+            wording.in_units(experiment, _verdict(effect)),
         ]
         for effect in effects
     ]
-    measures = ["Boots", "Change", "Ratio", "95% interval", *["Adjusted"] * swept]
+    measures = [
+        wording.in_units(experiment, "Boots"),
+        "Change",
+        "Ratio",
+        "95% interval",
+        *["Adjusted"] * swept,
+    ]
     note = f"The margin of equivalence is {100 * experiment.margin:g}%."
     if swept:
         note += " Verdicts rest on the adjusted intervals, which hold for all points together."
@@ -225,13 +235,16 @@ def proofs(analysis: Analysis) -> Iterator[Table]:
             [code, finding.get("severity"), finding.get("message"), f"{seen[code]} of {len(runs)}"]
             for code, finding in first.items()
         ]
-        mode = _tally(run.manifest.observed for run in runs)
-        devices = _tally(run.manifest.node.device or "no device" for run in runs)
+        mode = tally(run.manifest.observed for run in runs)
+        devices = tally(run.manifest.node.device or "no device" for run in runs)
         yield table(
             f"{arm} on {node}: {mode} observed on {devices}",
             ["Finding", "Severity", "Evidence", "Runs"],
             rows,
-            "Judged before and after each run. The wording is that of the first with the finding.",
+            "Judged from the evidence beside the logs. Nothing ties it to them."
+            if runs[0].manifest.imported
+            else "Judged before and after each run. "
+            "The wording is that of the first with the finding.",
         )
 
 
@@ -242,7 +255,10 @@ def provenance(analysis: Analysis) -> Iterator[Table]:
         rows = [
             ["id", plan.id],
             ["nodes", ", ".join(plan.order)],
-            ["boots for each arm on each node", str(plan.study.boots)],
+            [
+                f"{'boots' if plan.study.reboots else 'runs'} for each arm on each node",
+                str(plan.study.boots),
+            ],
             ["seed", str(plan.study.seed)],
             ["testbed version", software.version],
             [

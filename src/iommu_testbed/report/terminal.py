@@ -5,11 +5,13 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from iommu_testbed.report import tables
+from iommu_testbed.report import glance, summary_tables, tables
 from iommu_testbed.report.analysis import Analysis, answer
 from iommu_testbed.report.wording import plain
 
 MOST_ROWS = 50
+MOST_EXPERIMENTS = 3
+"""A report with more has only its summary in the terminal."""
 
 
 def _print_table(console: Console, table: tables.Table) -> None:
@@ -33,7 +35,13 @@ def print_report(console: Console, analysis: Analysis) -> None:
     console.print(Text(plain(analysis.title), "bold"))
     for notice in analysis.notices:
         console.print(Text(f"Note: {plain(notice.message)}", "yellow"))
-    for experiment in analysis.experiments:
+    console.print(Text(f"\n{plain(glance.sentence(analysis))}", "bold"))
+    if brief := len(analysis.experiments) > MOST_EXPERIMENTS:
+        _print_table(console, summary_tables.in_words(analysis))
+        _print_table(console, summary_tables.uncompared(analysis))
+    for table in (summary_tables.arms(analysis), *summary_tables.probed(analysis)):
+        _print_table(console, table)
+    for experiment in () if brief else analysis.experiments:
         if experiment.valid_runs:
             _print_table(console, tables.overview(experiment))
         for title, findings in answer(analysis, experiment).items():

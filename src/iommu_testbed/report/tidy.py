@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from iommu_testbed.report import glance, why
 from iommu_testbed.report.analysis import Analysis
 from iommu_testbed.report.data import Experiment, Point
 from iommu_testbed.report.effects import Interval, level
@@ -39,6 +40,7 @@ class Tidy:
             "metric": metric,
             "unit": experiment.metrics[metric].unit,
             "emulated_timing": experiment.emulated_timing(metric),
+            "unproven": experiment.unproven,
             **{f"param_{key}": params.get(key) for key in self._dimensions},
         }
 
@@ -66,11 +68,12 @@ class Tidy:
                     "verdict": effect.verdict,
                     "reason": effect.reason,
                     "more_boots": effect.more_boots,
+                    "unit_of_evidence": experiment.unit,
                 }
 
     def levels(self) -> Iterator[Row]:
         for experiment, metric, point, arm in self._cells():
-            found = level(experiment.values[metric][point][arm])
+            found = level(experiment.values[metric][point][arm], experiment.looks)
             own = {"arm": arm, "boots": found.boots, "value": _rounded(found.value)}
             yield self._about(experiment, metric, point) | own | _ends("", found.interval)
 
@@ -112,6 +115,19 @@ class Tidy:
                 "note": claim.note,
             }
 
+    def causes(self) -> Iterator[Row]:
+        for experiment in self._analysis.experiments:
+            for cause in why.causes(experiment):
+                yield {
+                    "experiment": experiment.name,
+                    "arm": cause.contrast.arm,
+                    "baseline": cause.contrast.baseline,
+                    **{f"param_{key}": dict(cause.point).get(key) for key in self._dimensions},
+                    "supports": cause.supports,
+                    **{f"arm_{metric}": cause.arm.get(metric) for metric in why.COUNTS},
+                    **{f"baseline_{metric}": cause.baseline.get(metric) for metric in why.COUNTS},
+                }
+
     def runs(self) -> Iterator[Row]:
         for experiment, run in self._analysis.runs:
             manifest = run.manifest
@@ -125,6 +141,7 @@ class Tidy:
                 "status": manifest.status,
                 "reasons": " ".join(manifest.reasons),
                 "unmapped_write": run.unmapped_write,
+                "unproven": experiment.unproven,
                 "node": manifest.node.name,
                 "target": manifest.node.target,
                 "emulated": manifest.node.emulated,
@@ -139,10 +156,12 @@ class Tidy:
         return {
             "format_version": FORMAT_VERSION,
             "title": self._analysis.title,
+            "answer": glance.sentence(self._analysis),
             "notices": [notice._asdict() for notice in self._analysis.notices],
             "effects": list(self.effects()),
             "levels": list(self.levels()),
             "claims": list(self.claims()),
+            "causes": list(self.causes()),
             "runs": list(self.runs()),
         }
 

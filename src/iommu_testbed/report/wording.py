@@ -1,6 +1,7 @@
 """Numbers and names as a report spells them, whatever the locale."""
 
 import math
+import re
 from collections.abc import Iterable
 
 from iommu_testbed.catalog.benchmarks import Value
@@ -10,6 +11,7 @@ from iommu_testbed.stats.decide import MOST_BOOTS
 from iommu_testbed.system.text import printable
 
 EMULATED_LABEL = "emulated timing, not hardware"
+UNPROVEN_LABEL = "unproven: imported logs"
 CPU_LABEL = "on the CPU, no GPU"
 
 
@@ -72,7 +74,19 @@ def metric(experiment: Experiment, name: str) -> str:
     declared = experiment.metrics[name]
     label = f"; {EMULATED_LABEL}" if experiment.emulated_timing(name) else ""
     label += f"; {CPU_LABEL}" if experiment.on_cpu else ""
-    return f"{declared.description} ({declared.unit}{label})"
+    label += f"; {UNPROVEN_LABEL}" if experiment.unproven else ""
+    about = f"{declared.unit}{label}".removeprefix("; ")
+    return f"{declared.description} ({about})" if about else declared.description
+
+
+def in_units(experiment: Experiment, text: str) -> str:
+    """One of the report's own phrases, with the experiment's unit in place of the boot."""
+
+    def word(found: re.Match[str]) -> str:
+        unit = experiment.unit + ("es" if experiment.unit == "process" else "s") * bool(found[2])
+        return unit.capitalize() if found[1] == "B" else unit
+
+    return re.sub(r"\b([Bb])oot(s?)\b", word, text)
 
 
 def further_boots(needed: int | None) -> str:

@@ -12,7 +12,7 @@ from iommu_testbed.report.analysis import Analysis
 from iommu_testbed.report.charts import charts
 from iommu_testbed.report.draw import render
 from iommu_testbed.report.markup import latex, markdown
-from iommu_testbed.report.page import page
+from iommu_testbed.report.page import figures, page
 from iommu_testbed.report.tidy import Tidy, write_csv
 from iommu_testbed.system.hashes import names_under
 from iommu_testbed.system.publish import check_writable, merge
@@ -25,15 +25,23 @@ _OUR_NAME = re.compile(r"(figures/)?[a-z0-9-]+\.[a-z]+")
 def _fill(analysis: Analysis, folder: Path) -> None:
     chosen, tidy, svgs = charts(analysis), Tidy(analysis), {}
     (folder / "figures").mkdir()
-    for chart in chosen:
-        files = render(chart)
-        svgs[chart.name] = files["svg"]
+    for name, drawn in figures(analysis, chosen):
+        files = render(drawn)
+        svgs[name] = files["svg"]
         for suffix, data in files.items():
-            (folder / "figures" / f"{chart.name}.{suffix}").write_bytes(data)
+            (folder / "figures" / f"{name}.{suffix}").write_bytes(data)
     (folder / INDEX).write_bytes(page(analysis, chosen, svgs).encode())
     (folder / "report.md").write_bytes(markdown(analysis, chosen).encode())
     (folder / "tables.tex").write_bytes(latex(analysis).encode())
-    for rows in (tidy.effects, tidy.levels, tidy.boots, tidy.samples, tidy.claims, tidy.runs):
+    for rows in (
+        tidy.effects,
+        tidy.levels,
+        tidy.boots,
+        tidy.samples,
+        tidy.claims,
+        tidy.causes,
+        tidy.runs,
+    ):
         if next(rows(), None):
             write_csv(folder / f"{rows.__name__}.csv", rows())
     summary = tidy.summary() | {"files": names_under(folder)}

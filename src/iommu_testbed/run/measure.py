@@ -14,13 +14,17 @@ from iommu_testbed.bundle.model import Sample
 from iommu_testbed.catalog.benchmarks import Benchmark, Counters, Params
 from iommu_testbed.catalog.settings import points
 from iommu_testbed.errors import TestbedError
+from iommu_testbed.run.probing import Probe, Probing, Scene
 from iommu_testbed.run.protocol import Output, arguments, parse_line, read_output
+from iommu_testbed.run.prove import Proof
 from iommu_testbed.run.request import RunRequest
+from iommu_testbed.run.scrape import ended, scrape
 from iommu_testbed.runtimes.program import Program
 from iommu_testbed.system.machine import Counts, Machine
 from iommu_testbed.system.progress import log
 from iommu_testbed.system.text import MIB
-from iommu_testbed.verify.collect.counters import counting
+from iommu_testbed.verify.collect.counters import count
+from iommu_testbed.verify.collect.watch import Watch
 
 ENDED_EARLY = "The driver ended early"
 _STRAYS = re.sub(r"(?m)^#.*\n", "", Path(__file__).with_name("strays.sh").read_text())
@@ -32,6 +36,28 @@ class Measurement:
     stdout: bytes = b""
     stderr: bytes = b""
     status: int | None = 0
+    seconds: float = 0
+    probed: "Measurement | None" = None
+    """The pass for the probes that disturb timings. Only its logs are kept."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One start of the driver."""
+
+    sweep: Sequence[Params]
+    probes: Sequence[Probe] = ()
+    timed: bool = True
+
+
+def calls(request: RunRequest) -> list[Call]:
+    """One for all the points, or one for each where what is seen must be told apart."""
+    benchmark, sweep = request.benchmark, points(request.settings)
+    quiet = [probe for probe in request.probes if not probe.disturbs]
+    loud = [probe for probe in request.probes if probe.disturbs]
+    apart = quiet or benchmark.counters or benchmark.reads_text
+    timed = [Call([point], quiet) for point in sweep] if apart else [Call(sweep)]
+    return timed + [Call([point], loud, timed=False) for point in sweep if loud]
 
 
 def _show_progress(line: str) -> None:
@@ -40,27 +66,39 @@ def _show_progress(line: str) -> None:
             log.info("%s", message.progress)
 
 
+def _ignore(_line: str) -> None:
+    """A target limits the output only of a command that is listened to."""
+
+
 def _call(
-    machine: Machine,
+    watch: Watch,
     benchmark: Benchmark,
     program: Program,
     sweep: Sequence[Params],
     timeout: float,
     into: Measurement,
 ) -> None:
-    argv = [*program.argv, *arguments(sweep)]
+    is_command = benchmark.runtime == "command"
+    machine, output, began = watch.machine, into.output, time.monotonic()
+    argv = [*program.argv, *([] if is_command else arguments(sweep))]
     mark = secrets.token_hex(16)
     env = {**program.env, "TESTBED_RUN": mark}
+    if is_command:
+        env |= dict(f"TESTBED_SET_{word}".split("=", 1) for word in arguments(sweep))
     try:
-        done = machine.run(argv, timeout=timeout, env=env, on_line=_show_progress)
+        left, heard = max(1, timeout - into.seconds), _ignore if is_command else _show_progress
+        done = watch.run(argv, timeout=left, env=env, on_line=heard)
     finally:
         with suppress(TestbedError):
             machine.shell(_STRAYS, f"TESTBED_RUN={mark}")
+    into.seconds += time.monotonic() - began
+    if is_command:
+        done = ended(done, benchmark, sweep[0], output)
+    else:
+        read_output(done.text, benchmark, sweep, output)
     into.stdout += done.stdout
     into.stderr += done.stderr
     into.status = done.status
-    output = into.output
-    read_output(done.text, benchmark, sweep, output)
     if max(len(into.stdout), len(into.stderr)) >= machine.max_output:
         output.errors.insert(
             0,
@@ -77,38 +115,62 @@ def _call(
         output.errors.append(
             f"{ENDED_EARLY}, with status {done.status}" + (f": {last}" if last else ".")
         )
+    if benchmark.reads_text and not output.errors:
+        scrape(done, benchmark, sweep[0], output)
 
 
 def _add_counts(
     benchmark: Benchmark, counters: Counters, point: Params, counts: Counts, output: Output
 ) -> None:
-    for event, count in counts.items():
-        if count is None:
+    for event, number in counts.items():
+        if number is None:
             output.notes.append(f"The count of {event} is unavailable on this machine.")
         else:
-            value = count * counters.scale / float(point[counters.per])
+            value = number * counters.scale / float(point[counters.per])
             unit = benchmark.metrics[event].unit
             output.measured.append(point)
             output.samples.append(Sample(metric=event, value=value, unit=unit, params=point))
 
 
-def measure(machine: Machine, request: RunRequest, program: Program) -> Measurement:
-    """Measure every point: in one call of the driver, or one each where events are counted."""
-    benchmark, result = request.benchmark, Measurement()
-    sweep, timeout = points(request.settings), request.timeout or benchmark.timeout_s
-    output = result.output
-    deadline = time.monotonic() + timeout
+def _measure(
+    watch: Watch, proof: Proof, request: RunRequest, program: Program, call: Call, into: Measurement
+) -> None:
+    benchmark, snapshot, output = request.benchmark, proof.snapshot, into.output
+    probings = [
+        Probing(probe, Scene(watch, snapshot, proof.verdict.devices, probe.argument), output)
+        for probe in call.probes
+    ]
+    ready = [probing for probing in probings if probing.ready]
+    timeout = request.timeout or benchmark.timeout_s
+    if call.timed:
+        counters = benchmark.counters
+        counts = count(watch, counters.events, snapshot.platform) if counters else None
+        _call(watch, benchmark, program, call.sweep, timeout, into)
+        if counters and counts and not output.errors:
+            _add_counts(benchmark, counters, call.sweep[0], counts(), output)
+    # The other nodes of a job wait for this one, whatever its probes can do.
+    elif ready or program.env.get("TESTBED_NODES", "1") != "1":
+        log.info("Once more, for %s", ", ".join(probe.name for probe in call.probes))
+        apart = into.probed = into.probed or Measurement()
+        _call(watch, benchmark, program, call.sweep, timeout, apart)
+        output.errors += [f"In the probes' pass: {error}" for error in apart.output.errors]
+        output.invalid += apart.output.invalid
+        into.status = apart.status
+    for probing in () if output.errors else ready:
+        probing.finish(call.sweep[0])
+
+
+def measure(
+    machine: Machine,
+    proof: Proof,
+    request: RunRequest,
+    program: Program,
+    call: Call,
+    into: Measurement,
+) -> Measurement:
+    """Add one call to a node's measurement."""
     try:
-        if counters := benchmark.counters:
-            for point in sweep:
-                with counting(machine, counters.events) as counts:
-                    left = max(1, deadline - time.monotonic())
-                    _call(machine, benchmark, program, [point], left, result)
-                if output.errors:
-                    break
-                _add_counts(benchmark, counters, point, counts, output)
-        else:
-            _call(machine, benchmark, program, sweep, timeout, result)
+        _measure(Watch(machine), proof, request, program, call, into)
     except TestbedError as error:
-        output.errors.append(str(error))
-    return result
+        into.output.errors.append(str(error))
+    return into

@@ -5,6 +5,7 @@ from functools import partial
 
 from iommu_testbed.errors import TestbedError, together
 from iommu_testbed.run.cpus import pinning
+from iommu_testbed.run.rank import check_probes
 from iommu_testbed.run.request import RunRequest
 from iommu_testbed.runtimes.gpu import driver_awaits_boot
 from iommu_testbed.runtimes.prepare import lacking, prepare
@@ -43,9 +44,10 @@ def _on_node(node: Target, boots: Sequence[BootRequest], runs: Sequence[RunReque
         for request in runs:
             if cpus := cpu_set(request.cpus):
                 pinning(machine, cpus)
+            check_probes(machine, request)
         _prepare_all(machine, runs)
     # A lone boot is arranged, and so checked, before anything has happened.
-    for boot in boots if len(boots) > 1 else ():
+    for boot in [boot for boot in boots if boot.reboot] if len(boots) > 1 else ():
         node.switch(boot, persist=False, dry_run=True)
 
 
@@ -53,10 +55,12 @@ def preflight(job: Job, boots: Sequence[BootRequest], runs: Sequence[RunRequest]
     """Raise if the job cannot take one of these boots, or cannot prepare one of these runs."""
     for boot in boots:
         job.check(boot)
+    for boot in boots if len(boots) > 1 else ():
+        job.nodes[0].stock(boot)
     installed = [run for run in runs if run.benchmark.runtime in ("python", "cuda")]
     for node in job.nodes if installed else ():
         if (host := node.supplier()) and not host.resumed():
             _stock(host, installed)
-    if any(boot.reboot for boot in boots):
+    if len(boots) > 1 or any(boot.reboot for boot in boots):
         nodes = [node for node in job.nodes if not (node.disposable or node.resumed())]
         from_all({node.name: partial(_on_node, node, boots, runs) for node in nodes})

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, FiniteFloat, ValidationError
 
 from iommu_testbed.bundle.model import Sample
-from iommu_testbed.catalog.benchmarks import Benchmark, Params
+from iommu_testbed.catalog.benchmarks import Benchmark, Metric, Params
 from iommu_testbed.logs.text import plain
 
 PREFIX = "@testbed "
@@ -57,6 +57,14 @@ class Output:
     invalid: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     done: bool = False
+    metrics: dict[str, Metric] = field(default_factory=dict)
+    """Those of a parser or a probe, which the benchmark does not declare."""
+    probed: list[Sample] = field(default_factory=list)
+    probes: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each probe, why it was `unavailable`, its `remarks`, and its `marks`."""
+    remarks: list[str] = field(default_factory=list)
+    """The same as sentences. Unlike a note, one excuses no missing point."""
+    probe_log: list[str] = field(default_factory=list)
 
 
 def arguments(points: Sequence[Params]) -> list[str]:

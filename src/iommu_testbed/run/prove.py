@@ -31,7 +31,7 @@ def _require_device(machine: Machine, snapshot: Snapshot, benchmark: Benchmark) 
     if benchmark.device == "gpu":
         # A container may hide the GPU from sysfs and still let the driver use it.
         find_gpu(machine, None)
-    elif snapshot.devices:
+    elif snapshot.devices and benchmark.device != "any":
         raise MissingError(
             f"{benchmark.name} measures a device of the kind {benchmark.device}, "
             f"and {machine.info.target} has none.",

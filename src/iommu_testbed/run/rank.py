@@ -38,10 +38,19 @@ class Share:
     notes: list[str] = field(default_factory=list)
 
 
+def check_probes(machine: Machine, request: RunRequest) -> None:
+    for probe in request.probes:
+        if probe.check:
+            probe.check(machine, probe.argument)
+
+
 def ready(machine: Machine, proof: Proof, request: RunRequest) -> Program:
     """The node's driver, pointed at the devices that were proven, and placed beside them."""
     program = prepare(request, machine, proof.verdict.device)
-    program = program.plus(env=proof.devices.env, pins=proof.devices.pins)
+    program = program.plus(env={**request.env, **proof.devices.env}, pins=proof.devices.pins)
+    check_probes(machine, request)
+    for probe in request.probes:
+        program = program.plus(pins=probe.pins)
     if request.benchmark.places_itself and not request.cpus:
         return program
     return place(program, machine, proof, request.cpus)
@@ -80,6 +89,11 @@ def conclude(
         "logs/stdout.txt": result.stdout,
         "logs/stderr.txt": result.stderr,
     }
+    if result.probed:
+        files["logs/probed-stdout.txt"] = result.probed.stdout
+        files["logs/probed-stderr.txt"] = result.probed.stderr
+    if output.probe_log:
+        files["logs/probes.txt"] = "\n".join([*output.probe_log, ""]).encode()
     if proof.host:
         files[VM_HOST + SNAPSHOT_BEFORE] = _snapshot_file(proof.host)
     printed = decode(result.stdout + b"\n" + result.stderr)
@@ -108,8 +122,9 @@ def conclude(
         observed=verdict.mode,
         proof={when: judged.model_dump(mode="json") for when, judged in verdicts.items()},
         pins={**machine.info.pins, **program.pins, **output.pins},
-        facts={**program.facts, **output.facts, "driver_status": result.status},
+        facts={**program.facts, **output.facts, "driver_status": result.status}
+        | ({"probes": output.probes} if output.probes else {}),
     )
     setting = [EMULATED] if record.node.emulated else []
-    notes = [*setting, *program.notes, *output.notes, *warnings]
+    notes = [*setting, *program.notes, *output.notes, *output.remarks, *warnings]
     return Share(record, result, files, errors, output.invalid + _errors(findings), notes)

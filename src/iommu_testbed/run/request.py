@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from iommu_testbed.errors import InputError
+from iommu_testbed.run.probing import Probe
 from iommu_testbed.runtimes.workload import Workload
+from iommu_testbed.verify.collect.counters import known_events
 
 
 @dataclass(frozen=True)
@@ -18,3 +21,23 @@ class RunRequest(Workload):
     """The proof after the run takes in behaviour too."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """Its place in a study."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables for the driver."""
+    probes: tuple[Probe, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        benchmark = self.benchmark
+        known = known_events() if benchmark.counters else set()
+        for event in benchmark.counters.events if benchmark.counters else ():
+            if event not in known:
+                raise InputError(
+                    f"{benchmark.name}: counters.events: there is no event {event}.",
+                    f"Choose from: {', '.join(sorted(known))}.",
+                )
+        for probe in self.probes:
+            if twice := sorted(probe.metrics.keys() & benchmark.metrics.keys()):
+                raise InputError(
+                    f"{benchmark.name} and the probe {probe.name} both have the metric {twice[0]}.",
+                    "Rename the benchmark's, or leave the probe out.",
+                )

@@ -46,7 +46,7 @@ def _samples(results: Sequence[Measurement], scrubber: Scrubber) -> list[Sample]
     clean: dict[str, Params] = {}
     samples = []
     for rank, result in enumerate(results):
-        for sample in result.output.samples:
+        for sample in (*result.output.samples, *result.output.probed):
             if (key := repr((rank, sample.params))) not in clean:
                 clean[key] = scrubber.value(sample.params) | ({"node": rank} if rank else {})
             samples.append(sample.model_copy(update={"params": clean[key]}))
@@ -76,10 +76,10 @@ def assemble(
     """The manifest, the samples and the other files, none of which holds a secret."""
     benchmark, names = request.benchmark, [member.name for member in booted.members]
     results = [share.measurement for share in shares]
-    scrubber = Scrubber(request.settings)
+    scrubber = Scrubber({**request.settings, **request.env})
     samples, records = _samples(results, scrubber), [share.record for share in shares]
     errors = _texts(names, (share.errors for share in shares))
-    if not samples and not any(result.output.errors for result in results):
+    if not any(result.output.samples or result.output.errors for result in results):
         errors.insert(0, "The driver finished without a single sample.")
     invalid = _texts(names, (share.invalid for share in shares))
     notes = [*_texts(names, (share.notes for share in shares)), *_unlike(records)]
@@ -107,7 +107,10 @@ def assemble(
         peers=records[1:],
         benchmark=benchmark.name,
         params=request.settings,
-        metrics=benchmark.metrics,
+        env=dict(request.env),
+        command=benchmark.command,
+        metrics=benchmark.metrics | {k: m for r in results for k, m in r.output.metrics.items()},
+        axes=benchmark.axes,
         pins=records[0].pins,
         facts=records[0].facts,
         labels=dict(request.labels),

@@ -43,7 +43,7 @@ def run(
         modes = list(dict.fromkeys(proof.verdict.mode for proof in proofs))
         log.info("Mode in force: %s. Measuring %s", ", ".join(modes), benchmark.name)
         started, clock = datetime.now(timezone.utc), time.monotonic()
-        results = measure_together(members, request, programs)
+        results = measure_together(members, proofs, request, programs)
         duration = time.monotonic() - clock
         shares = [
             conclude(member.machine, proof, program, result, deep=request.deep)

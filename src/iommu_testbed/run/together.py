@@ -3,11 +3,12 @@
 import re
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 
-from iommu_testbed.run.measure import ENDED_EARLY, Measurement, measure
+from iommu_testbed.run.measure import ENDED_EARLY, Measurement, calls, measure
+from iommu_testbed.run.prove import Proof
 from iommu_testbed.run.request import RunRequest
 from iommu_testbed.runtimes.program import Program
 from iommu_testbed.system.machine import Machine
@@ -50,16 +51,9 @@ def _stop(running: Mapping["Future[Measurement]", Machine]) -> None:
         wait(left, 5)
 
 
-def measure_together(
-    members: Sequence[Member], request: RunRequest, programs: Sequence[Program]
-) -> list[Measurement]:
-    """Each node's measurement. One that had to be stopped says so, in place of an error."""
-    if len(members) == 1:
-        return [measure(members[0].machine, request, programs[0])]
-    jobs = {
-        in_thread(partial(measure, member.machine, request, program)): member.machine
-        for member, program in zip(members, programs, strict=True)
-    }
+def _at_once(work: Sequence[tuple[Machine, Callable[[], Measurement]]]) -> None:
+    """A node that had to be stopped says so, in place of an error."""
+    jobs = {in_thread(call): machine for machine, call in work}
     running = set(jobs)
     try:
         while running:
@@ -76,4 +70,30 @@ def measure_together(
             errors = result.output.errors
             errors[:] = [error for error in errors if not error.startswith(ENDED_EARLY)]
             errors.append("Its driver was stopped, because another node's had failed.")
+
+
+def measure_together(
+    members: Sequence[Member],
+    proofs: Sequence[Proof],
+    request: RunRequest,
+    programs: Sequence[Program],
+) -> list[Measurement]:
+    """Each node's measurement. All nodes end one call of the driver before any starts the next."""
+    results = [Measurement() for _ in members]
+    for call in calls(request):
+        work = [
+            (
+                member.machine,
+                partial(measure, member.machine, proof, request, program, call, result),
+            )
+            for member, proof, program, result in zip(
+                members, proofs, programs, results, strict=True
+            )
+        ]
+        if len(work) == 1:
+            work[0][1]()
+        else:
+            _at_once(work)
+        if any(result.output.errors for result in results):
+            break
     return results

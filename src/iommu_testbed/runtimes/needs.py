@@ -8,6 +8,7 @@ from pathlib import Path
 
 from iommu_testbed.errors import MissingError, TestbedError
 from iommu_testbed.runtimes import cuda, debian, nsys, toolchain
+from iommu_testbed.runtimes.command import missing
 from iommu_testbed.runtimes.gpu import Gpu, find_gpu
 from iommu_testbed.runtimes.nix import provider
 from iommu_testbed.runtimes.python import environment
@@ -78,7 +79,11 @@ def lacks(workload: Workload, machine: Machine, device: str | None) -> list[Test
     """What this machine lacks. A node behind SSH is asked through remote.py."""
     if not machine.info.local and workload.benchmark.runtime in ("python", "cuda"):
         return []  # The lab's guest, where `prepare` says why it cannot.
-    found, gpu = [], None
+    found: list[TestbedError] = []
+    gpu, benchmark = None, workload.benchmark
+    for name in () if machine.info.local and provider("cuda") else benchmark.programs:
+        if machine.shell('command -v -- "$1"', name).status != 0:
+            found.append(missing(name, benchmark.packages, machine))
     try:
         gpu = find_gpu(machine, device) if workload.needs_driver else None
     except TestbedError as error:

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from iommu_testbed.catalog.benchmarks import Benchmark
 from iommu_testbed.errors import TestbedError, together
+from iommu_testbed.runtimes.command import prepare_command
 from iommu_testbed.runtimes.driver_kit import kit_hash
 from iommu_testbed.runtimes.nix import NIXOS
 from iommu_testbed.runtimes.program import Program
 from iommu_testbed.runtimes.remote import lacking_remotely, prepare_remotely
-from iommu_testbed.runtimes.shell import with_helper
+from iommu_testbed.runtimes.shell import prepare_shell, with_helper
 from iommu_testbed.runtimes.workload import Workload
 from iommu_testbed.system.hashes import tree, tree_hash
 from iommu_testbed.system.machine import Machine
@@ -26,10 +27,10 @@ def source_hash(benchmark: Benchmark) -> str:
 
 
 def _prepares_itself(benchmark: Benchmark, node: Machine) -> bool:
-    if benchmark.runtime == "debian":
+    if benchmark.runtime == "debian" or benchmark.programs:
         # NixOS runs no program that was built for another system.
         return node.shell('test -e "$1"', str(NIXOS)).status == 0
-    return benchmark.runtime != "shell"
+    return benchmark.runtime in ("python", "cuda")
 
 
 def _is_remote(benchmark: Benchmark, machine: Machine) -> bool:
@@ -53,7 +54,9 @@ def prepare(workload: Workload, machine: Machine, device: str | None) -> Program
     benchmark = workload.benchmark
     if _is_remote(benchmark, machine):
         return prepare_remotely(workload, machine, device)
-    if benchmark.runtime != "shell" and (found := lacking([workload], machine, device)[0]):
+    if benchmark.runtime not in ("shell", "command") and (
+        found := lacking([workload], machine, device)[0]
+    ):
         raise together(found)
     if benchmark.runtime == "python":
         from iommu_testbed.runtimes.python.interpreter import prepare_python
@@ -67,8 +70,10 @@ def prepare(workload: Workload, machine: Machine, device: str | None) -> Program
         from iommu_testbed.runtimes.debian import prepare_debian
 
         program = prepare_debian(benchmark, machine)
+    elif benchmark.runtime == "command":
+        program = prepare_command(benchmark, machine)
     else:
-        program = Program(("sh", f"{machine.put(benchmark.folder)}/{benchmark.driver}"))
+        program = prepare_shell(benchmark, machine)
     if benchmark.helper:
         program = with_helper(program, benchmark.folder / benchmark.helper, machine)
     if workload.on_cpu:

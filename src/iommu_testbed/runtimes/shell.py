@@ -1,10 +1,13 @@
-"""The runtime `shell`: a driver's C helper. It gets no C library, which a lab guest lacks."""
+"""The runtime `shell`. A driver's C helper gets no C library, which a lab guest lacks."""
 
 import platform
 import shutil
 from pathlib import Path
 
+from iommu_testbed.catalog.benchmarks import Benchmark
 from iommu_testbed.errors import MissingError
+from iommu_testbed.runtimes.command import missing
+from iommu_testbed.runtimes.nix import provided
 from iommu_testbed.runtimes.program import Program
 from iommu_testbed.system.cache import cached, fingerprint
 from iommu_testbed.system.hashes import sha256
@@ -31,6 +34,21 @@ def compiled(source: Path, arch: str) -> Path:
         run_tool([compiler, *_FLAGS, "-o", folder / "helper", source.absolute()], remedy)
 
     return cached(f"helper-{key}", build) / "helper"
+
+
+def prepare_shell(benchmark: Benchmark, machine: Machine) -> Program:
+    """The script, with the programs that it needs: Nix's where there is Nix, or else the node's."""
+    program = Program(("sh", f"{machine.put(benchmark.folder)}/{benchmark.driver}"))
+    if not benchmark.programs:
+        return program
+    if machine.info.local and (package := provided(benchmark)):
+        return Program((str(package / "bin" / benchmark.name),), pins={"package": package.name})
+    for name in benchmark.programs:
+        found = machine.shell('sha256sum <"$(command -v -- "$1")"', name)
+        if found.status != 0:
+            raise missing(name, benchmark.packages, machine)
+        program = program.plus(pins={f"{name}_sha256": found.text[:64]})
+    return program
 
 
 def with_helper(program: Program, source: Path, machine: Machine) -> Program:

@@ -38,6 +38,6 @@ def more_boots(estimate: Estimate, distance: float, comparisons: int = 1) -> int
     added = np.arange(1, MOST_BOOTS + 1)
     growth = (estimate.boots + added) / estimate.boots
     freedom = (estimate.freedom + 1) * growth - 1
-    errors = critical(freedom, comparisons) + stdtrit(freedom, POWER)
+    errors = critical(freedom, comparisons * estimate.looks) + stdtrit(freedom, POWER)
     enough = errors * estimate.error / np.sqrt(growth) < distance
     return int(added[enough.argmax()]) if enough.any() else None

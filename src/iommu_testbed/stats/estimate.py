@@ -13,7 +13,7 @@ Floats = NDArray[np.float64]
 ALPHA = 0.05
 
 
-def critical(freedom: ArrayLike, comparisons: int = 1) -> Floats:
+def critical(freedom: ArrayLike, comparisons: float = 1) -> Floats:
     """How many standard errors make `comparisons` intervals hold together, by Bonferroni."""
     return np.asarray(stdtrit(freedom, 1 - ALPHA / 2 / comparisons), dtype=np.float64)
 
@@ -26,14 +26,16 @@ class Estimate:
     freedom: Floats
     boots: int
     """For each arm."""
+    looks: float = 1
+    """See sequential.py."""
 
     def interval(self, comparisons: int = 1) -> tuple[Floats, Floats]:
         """The 95% interval, or one of `comparisons` that hold together with 95% confidence."""
-        reach = critical(self.freedom, comparisons) * self.error
+        reach = critical(self.freedom, comparisons * self.looks) * self.error
         return self.mean - reach, self.mean + reach
 
 
-def one_sample(values: ArrayLike) -> Estimate:
+def one_sample(values: ArrayLike, looks: float = 1) -> Estimate:
     """The mean over boots, or over the differences within blocks."""
     data = np.asarray(values, dtype=np.float64)
     count = data.shape[-1]
@@ -41,7 +43,7 @@ def one_sample(values: ArrayLike) -> Estimate:
     if count < 2:
         return Estimate(mean, np.full_like(mean, np.nan), np.asarray(np.nan), count)
     error = data.std(axis=-1, ddof=1) / np.sqrt(count)
-    return Estimate(mean, error, np.asarray(count - 1.0), count)
+    return Estimate(mean, error, np.asarray(count - 1.0), count, looks)
 
 
 def count_step(values: Collection[float]) -> float:

@@ -15,6 +15,7 @@ from iommu_testbed.catalog.benchmarks import benchmark
 from iommu_testbed.catalog.roots import builtin_root, files
 from iommu_testbed.catalog.variants import variants
 from iommu_testbed.catalog.vms import vm
+from iommu_testbed.run.probing import probes
 from iommu_testbed.runtimes.prepare import source_hash
 from iommu_testbed.system.hashes import digest, sha256
 from iommu_testbed.system.publish import publishing, write_file
@@ -104,6 +105,7 @@ def keep(plan: Plan, targets: Iterable[Target], folder: Path, done: Collection[S
     untried -= {f"benchmarks/{experiments[slot.experiment].benchmark}" for slot in done}
     kept = {name: entry for name, entry in plan.catalog.items() if done and name not in untried}
     used = [pair for target in targets for pair in target.uses()]
+    used += [("probes", probe.name) for probe in probes(plan.study.probes)]
     used += [("benchmarks", each.benchmark) for each in experiments.values()]
     if VARIANTS not in kept:
         kept[VARIANTS] = _variants(plan, (name for kind, name in used if kind == "variants"), store)
@@ -116,6 +118,8 @@ def keep(plan: Plan, targets: Iterable[Target], folder: Path, done: Collection[S
         elif kind == "vms":
             kept[entry] = _copy(path.parents[1], [path], store)
             used += [(kind, base.strip().lower()) for base in [vm(name).base] if base]
+        elif kind == "probes":
+            kept[entry] = _copy(path.parents[1], [path], store)
         elif kind == "hosts":
             kept[entry] = _copy(path.parents[2], [path], store)
         elif path.parents[2] != builtin_root():  # The testbed's own images are in its source.

@@ -3,17 +3,19 @@
 import difflib
 import hashlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from iommu_testbed.bundle.study import Options, Plan
-from iommu_testbed.catalog.benchmarks import Benchmark, benchmark
+from iommu_testbed.bundle.study import Options, Plan, target_of
+from iommu_testbed.catalog.arms import Arm
+from iommu_testbed.catalog.benchmarks import Benchmark, Metric, benchmark
 from iommu_testbed.catalog.roots import pick
 from iommu_testbed.catalog.settings import Settings, effective
 from iommu_testbed.catalog.studies import Claim, Figure, Study, Where, matches
 from iommu_testbed.catalog.variants import CURRENT, variant
 from iommu_testbed.errors import InputError
+from iommu_testbed.run.probing import probes
 from iommu_testbed.run.secrets import Scrubber
 from iommu_testbed.study.requests import run_requests
 from iommu_testbed.study.software import software
@@ -38,8 +40,13 @@ def _under(path: Path, key: str) -> Iterator[None]:
         raise InputError(f"{path}: {key}: {error.cause}", error.remedy) from None
 
 
+def _check_metric(name: str, entry: Benchmark, probed: Mapping[str, Metric]) -> None:
+    """What a command's parser will find is not known beforehand."""
+    if not (entry.runtime == "command" and entry.parse):
+        pick(f"{entry.name} metric", name, {**entry.metrics, **probed})
+
+
 def _check_selection(item: Claim | Figure, entry: Benchmark, settings: Settings) -> None:
-    pick(f"{entry.name} metric", item.metric or "", entry.metrics)
     selections: list[Where] = [item.where]
     if isinstance(item, Claim):
         selections += [dict(item.against), item.near]
@@ -62,16 +69,44 @@ def _check_selection(item: Claim | Figure, entry: Benchmark, settings: Settings)
             )
 
 
-def make_plan(study: Study, path: Path, nodes: Sequence[str], options: Options) -> Plan:
-    """Plan `study`, which was read from `path`."""
+def _with_checked_settings(
+    arm: Arm, entries: Mapping[str, Benchmark], settings: Mapping[str, Settings]
+) -> Arm:
+    """An arm's `set` applies to each experiment whose benchmark has that parameter."""
+    checked = {}
+    for key, value in arm.set.items():
+        for name in [name for name in entries if key in settings[name]] or entries:
+            checked[key] = effective(entries[name], {key: value})[key]
+            if isinstance(settings[name][key], list):
+                raise InputError(
+                    f"The experiment {name} sweeps {key}.", "An arm cannot also set it."
+                )
+    return arm.model_copy(update={"set": checked})
+
+
+def blocks(study: Study, arms: Sequence[str], node: int, numbers: range) -> list[list[str]]:
+    return [block_order(study.seed, node, block, arms) for block in numbers]
+
+
+def make_plan(
+    study: Study,
+    path: Path,
+    nodes: Sequence[str],
+    options: Options,
+    *,
+    standing: Mapping[str, str] | None = None,
+    left_out: Mapping[str, str] | None = None,
+) -> Plan:
+    """Plan `study`, which was read from `path`. `standing` has the arm of each node that is one."""
     variants = {}
     for index, arm in enumerate(study.arms):
         with _under(path, f"arms.{index}"):
-            if arm.variant == CURRENT:
-                raise InputError("current is not a variant.", "Name the variant to boot.")
-            variants[arm.variant] = variant(arm.variant).model_dump(
-                mode="json", exclude={"description", "warning", "unavailable"}, exclude_none=True
-            )
+            wanted = None if arm.variant == CURRENT else variant(arm.variant)
+            if wanted:
+                words = {"description", "warning", "unavailable"}
+                variants[wanted.name] = wanted.model_dump(
+                    mode="json", exclude=words, exclude_none=True
+                )
             own = open_target(arm.on) if arm.on else None
             if own and not own.disposable:
                 raise InputError(
@@ -79,18 +114,27 @@ def make_plan(study: Study, path: Path, nodes: Sequence[str], options: Options) 
                     "Give nodes with --on: each of them runs every arm.",
                 )
             if own:
-                own.check(BootRequest(variant(arm.variant)))
+                own.check(BootRequest(wanted and arm.extend(wanted)))
+    with _under(path, "probes"):
+        chosen = probes(study.probes)
+    probed = {name: metric for probe in chosen for name, metric in probe.metrics.items()}
     entries, settings = {}, {}
     for name, experiment in study.experiments.items():
         with _under(path, f"experiments.{name}"):
             entry = entries[name] = benchmark(experiment.benchmark)
             settings[name] = effective(entry, experiment.set, experiment.preset)
             for metric in experiment.metrics:
-                pick(f"{entry.name} metric", metric, entry.metrics)
+                _check_metric(metric, entry, probed)
     for key, item in study.selections().items():
         if item.experiment:
             with _under(path, key):
+                _check_metric(item.metric or "", entries[item.experiment], probed)
                 _check_selection(item, entries[item.experiment], settings[item.experiment])
+    checked = []
+    for index, arm in enumerate(study.arms):
+        with _under(path, f"arms.{index}.set"):
+            checked.append(_with_checked_settings(arm, entries, settings))
+    study = study.model_copy(update={"arms": checked})
     arms = [arm.name for arm in study.arms]
     plan = Plan(
         id=uuid.uuid4().hex,
@@ -98,11 +142,13 @@ def make_plan(study: Study, path: Path, nodes: Sequence[str], options: Options) 
         settings=settings,
         variants=variants,
         order={
-            node: [block_order(study.seed, index, block, arms) for block in range(study.boots)]
+            node: blocks(study, [standing[node]] if standing else arms, index, range(study.boots))
             for index, node in enumerate(nodes)
         },
         options=options,
         software=software(),
+        left_out=dict(left_out or {}),
+        probes_apart=any(probe.disturbs for probe in chosen),
     )
     run_requests(plan)  # Refuses a wrong --stack, in a dry run too.
     return plan
@@ -115,7 +161,11 @@ def without_secrets(plan: Plan) -> Plan:
         scrubber = Scrubber(plan.settings[name])
         settings[name] = scrubber.value(plan.settings[name])
         experiments[name] = experiment.model_copy(update={"set": scrubber.value(experiment.set)})
-    study = plan.study.model_copy(update={"experiments": experiments})
+    arms = [
+        arm.model_copy(update=Scrubber(arm.env | arm.set).value({"env": arm.env, "set": arm.set}))
+        for arm in plan.study.arms
+    ]
+    study = plan.study.model_copy(update={"experiments": experiments, "arms": arms})
     return plan.model_copy(update={"study": study, "settings": settings})
 
 
@@ -123,8 +173,12 @@ def _method(plan: Plan) -> dict[str, object]:
     """All that decides what is measured."""
     study = plan.study
     return {
-        "nodes": sorted(plan.order),
+        "nodes": sorted(map(target_of, plan.nodes())),
         "arms": [" ".join(filter(None, (a.name, a.variant, a.on))) for a in study.arms],
+        **{f"arms.{a.name}.{key}": v for a in study.arms for key, v in a.declared().items()},
+        **{f"arms.{a.name}.params": " ".join(a.words()) for a in study.arms if a.words()},
+        "probes": sorted(study.probes),
+        "sequential": study.sequential,
         "seed": study.seed,
         "deep": study.deep,
         **{f"--{key}": value for key, value in plan.options.model_dump().items()},
@@ -167,15 +221,16 @@ def continued(old: Plan, new: Plan, folder: Path) -> Plan:
     boots = max(old.study.boots, new.study.boots)
     if boots > old.study.boots:
         amendments.append(f"The study was extended from {old.study.boots} to {boots} boots an arm.")
-    arms = [arm.name for arm in old.study.arms]
     added = range(old.study.boots, boots)
     accept = list(dict.fromkeys([*old.study.accept, *new.study.accept]))
     return old.model_copy(
         update={
             "study": new.study.model_copy(update={"boots": boots, "accept": accept}),
             "order": {
-                node: blocks + [block_order(old.study.seed, index, block, arms) for block in added]
-                for index, (node, blocks) in enumerate(old.order.items())
+                node: its + blocks(old.study, [arm.name for arm in old.arms_of(node)], index, added)
+                if node in old.nodes()
+                else its
+                for index, (node, its) in enumerate(old.order.items())
             },
             "amendments": list(dict.fromkeys([*old.amendments, *amendments])),
         }

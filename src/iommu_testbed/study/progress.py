@@ -1,8 +1,7 @@
-"""What a node has done of its plan, what is left, and how long that will take."""
+"""What a node has done of its plan, and what is left."""
 
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from iommu_testbed.bundle.fairness import Conditions, conditions, differences, refuse_unaccepted
 from iommu_testbed.bundle.store import Bundle
@@ -11,27 +10,15 @@ from iommu_testbed.system.checksums import SUMS
 from iommu_testbed.system.hashes import sha256
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min"
-
-
-def boots(slots: Iterable[Slot]) -> list[tuple[int, str]]:
-    """The block and the arm of each boot that these slots need."""
-    return list(dict.fromkeys((slot.block, slot.arm) for slot in slots))
-
-
 class Progress:
     def __init__(self, plan: Plan, node: str) -> None:
-        self.plan = plan
-        self.slots = plan.slots(node)
+        self.plan, self.node = plan, node
         self.done: set[Slot] = set()
         self.digests: dict[str, str] = {}
         self.boot_ids: dict[str, tuple[int, str]] = {}
-        self.boot_seconds: list[float] = []
-        self._run_seconds: dict[str, list[float]] = defaultdict(list)
+        self.durations: dict[str, list[float]] = defaultdict(list)
+        self.gpus: dict[str, str] = {}
+        """By experiment, the model of GPU in an earlier lease."""
         self._conditions: dict[str, list[tuple[str, Conditions]]] = defaultdict(list)
 
     def add(self, bundle: Bundle) -> None:
@@ -40,33 +27,37 @@ class Progress:
         self.boot_ids[manifest.node.boot_id] = (slot.block, slot.arm)
         if manifest.status == "valid":
             self.done.add(slot)
-            self._run_seconds[slot.experiment].append(manifest.duration_s)
+            self.durations[slot.experiment].append(manifest.duration_s)
             found = conditions(bundle, self.plan.variant_words())
             self._conditions[slot.experiment].append((slot.arm, found))
 
     def check_fairness(self, further: Bundle | None = None) -> None:
         """Refuse now what the report would refuse hours later, were `further` added too."""
-        for experiment, runs in self._conditions.items():
-            if further and (slot := slot_of(further.manifest)).experiment == experiment:
-                runs = [*runs, (slot.arm, conditions(further, self.plan.variant_words()))]
-            refuse_unaccepted(experiment, differences(runs), self.plan.study.accept)
+        study, by_experiment = self.plan.study, dict(self._conditions)
+        if further:
+            slot, found = slot_of(further.manifest), conditions(further, self.plan.variant_words())
+            name = slot.experiment
+            by_experiment[name] = [*by_experiment.get(name, []), (slot.arm, found)]
+            if name in self.gpus:
+                gpus = [
+                    ("an earlier lease", self.gpus[name]),
+                    (self.node, found.get("pins.gpu", "")),
+                ]
+                unlike = differences((who, {"pins.gpu": gpu}) for who, gpu in gpus)
+                refuse_unaccepted(name, unlike, study.accept)
+        for experiment, runs in by_experiment.items():
+            refuse_unaccepted(experiment, differences(runs, study.arms), study.accept)
 
-    def left(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot not in self.done]
-
-    def seconds(self, slots: Sequence[Slot], *, returning: bool) -> float:
-        """How long `slots` will take: by what was timed so far, else by the study's guesses."""
-        study = self.plan.study
-        runs = {
-            name: statistics.median(self._run_seconds[name] or [experiment.minutes * 60])
-            for name, experiment in study.experiments.items()
-        }
-        boot = statistics.median(self.boot_seconds or [study.reboot_minutes * 60])
-        return boot * (len(boots(slots)) + returning) + sum(runs[slot.experiment] for slot in slots)
+    def left(self, settled: Mapping[str, int]) -> list[Slot]:
+        return [slot for slot in self.plan.slots(self.node, settled) if slot not in self.done]
 
 
 def progress_by_node(plan: Plan, bundles: Iterable[Bundle]) -> dict[str, Progress]:
     found = {node: Progress(plan, node) for node in plan.order}
     for bundle in bundles:
-        found[slot_of(bundle.manifest).node].add(bundle)
+        manifest, slot = bundle.manifest, slot_of(bundle.manifest)
+        found[slot.node].add(bundle)
+        if manifest.status == "valid" and slot.node not in plan.nodes() and "gpu" in manifest.pins:
+            for node in plan.nodes():
+                found[node].gpus[slot.experiment] = manifest.pins["gpu"]
     return found

@@ -1,10 +1,11 @@
 """The boots and the runs that a plan asks for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from iommu_testbed.bundle.study import Plan
 from iommu_testbed.catalog.benchmarks import benchmark
-from iommu_testbed.catalog.variants import Variant, variant
+from iommu_testbed.catalog.variants import CURRENT, Variant, variant
+from iommu_testbed.run.probing import probes
 from iommu_testbed.run.request import RunRequest
 from iommu_testbed.targets import BootRequest, open_target
 from iommu_testbed.targets.group.job import Job
@@ -23,30 +24,38 @@ def boot_request(plan: Plan, wanted: Variant | None, *, bind: bool = False) -> B
     return BootRequest(wanted, reboot=True, kexec=options.kexec, device=options.device, bind=bind)
 
 
-def arm_boots(plan: Plan, job: Job, *, bind: bool) -> dict[str, ArmBoot]:
-    """Each arm's boot on this job's nodes. Whatever is known to be impossible is refused."""
+def arm_boots(plan: Plan, job: Job, node: str, *, bind: bool) -> dict[str, ArmBoot]:
+    """Each arm's boot on the plan's `node`. Whatever is known to be impossible is refused."""
+    used = (benchmark(each.benchmark) for each in plan.study.experiments.values())
+    packages = tuple(sorted({name for entry in used for name in entry.packages}))
     boots = {}
-    for arm in plan.study.arms:
+    for arm in plan.arms_of(node):
         its = job.hosting(open_target(arm.on)) if arm.on else job
-        boots[arm.name] = ArmBoot(its, boot_request(plan, variant(arm.variant), bind=bind))
-        its.check(boots[arm.name].request)
+        wanted = None if arm.variant == CURRENT else arm.extend(variant(arm.variant))
+        request = boot_request(plan, wanted, bind=bind)
+        request = replace(request, reboot=plan.study.reboots, build=arm.build, packages=packages)
+        boots[arm.name] = ArmBoot(its, request)
+        its.check(request)
     return boots
 
 
-def run_requests(plan: Plan) -> dict[str, RunRequest]:
-    """Each experiment's run. --stack and --python are for those in Python, if there are any."""
+def run_requests(plan: Plan) -> dict[tuple[str, str], RunRequest]:
+    """By arm and experiment. --stack and --python are for those in Python, if there are any."""
     entries = {name: benchmark(each.benchmark) for name, each in plan.study.experiments.items()}
     in_python = [name for name, entry in entries.items() if entry.runtime == "python"] or entries
     options = plan.options
     return {
-        name: RunRequest(
+        (arm.name, name): RunRequest(
             entry,
-            plan.settings[name],
+            plan.settings_of(arm, name),
             stack=options.stack if name in in_python else None,
             python=options.python if name in in_python else None,
             device=options.device,
             cpus=options.cpus,
             deep=plan.study.deep,
+            env=arm.environment,
+            probes=probes(plan.study.probes),
         )
+        for arm in plan.study.arms
         for name, entry in entries.items()
     }

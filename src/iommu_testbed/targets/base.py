@@ -24,6 +24,10 @@ class Target(ABC):
     """As `--on` spells it."""
     disposable: bool = False
     """Every `boot` starts a machine of its own, so nothing needs permission to reboot."""
+    emulated: bool = False
+    """It boots in seconds, and has no GPU."""
+    host: str | None = None
+    """Its host in the catalogue, if the inventory names one."""
     local: bool = False
     """It is this machine: its reboot ends this process, and starts the command again."""
     revivable: bool = False
@@ -59,6 +63,10 @@ class Target(ABC):
             raise InputError(
                 "--append rehearses parameters in the lab, and nowhere else.", "Add --on lab:intel."
             )
+
+    def stock(self, request: BootRequest) -> object:
+        """Build or download what this boot needs, so that a mistake shows before a study begins."""
+        return None
 
     @abstractmethod
     def boot(self, request: BootRequest = AS_IT_IS) -> AbstractContextManager[Machine]:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from iommu_testbed.catalog.arms import Build
 from iommu_testbed.catalog.variants import CURRENT, Variant
 from iommu_testbed.errors import InputError
 
@@ -36,6 +37,10 @@ class BootRequest:
     """The node's host in the catalogue, which may list those ports."""
     confirm_timeout: int | None = None
     boot_timeout: int | None = None
+    build: Build | None = None
+    """The kernel that the variant must run on, for a target that compiles it."""
+    packages: tuple[str, ...] = ()
+    """Debian packages, for a lab guest."""
 
     @property
     def name(self) -> str:

@@ -6,7 +6,7 @@ Throughout, None stands for something that could not be seen; it never means "no
 import re
 from typing import Literal
 
-from iommu_testbed.system.formats import Record
+from iommu_testbed.system.formats import Record, Sparse
 
 FORMAT_VERSION = 1
 NVIDIA = "10de"
@@ -21,6 +21,12 @@ def cpu_set(listing: str | None) -> set[int]:
     return {
         n for low, high in spans for n in range(int(low), min(int(high or low) + 1, _MOST_CPUS))
     }
+
+
+def is_release(release: str, wanted: str) -> bool:
+    """Whether `wanted` is this kernel release, or the version that it starts with, such as 6.6."""
+    series = re.fullmatch(r"[\d.]+", wanted) and re.match(rf"{re.escape(wanted)}\D", release)
+    return release == wanted or bool(series)
 
 
 class Acs(Record):
@@ -149,11 +155,15 @@ class Sought(Record):
     files: list[str] = []
 
 
-class Snapshot(Record):
+class Snapshot(Record, Sparse):
+    optional = ("kernel_build",)
+
     format_version: int = FORMAT_VERSION
     sources: list[Literal["machine", "dmesg", "lspci"]] = ["machine"]
     hostname: str = ""
     kernel: str = ""
+    kernel_build: str | None = None
+    """The identity that a kernel built for an arm carries in its ELF notes."""
     boot_id: str = ""
     uptime_s: float | None = None
     cmdline: str | None = None

@@ -31,6 +31,8 @@ def backends(domain: Domain) -> Iterator[str]:
     """What libvirt has no elements for, and so takes as arguments too."""
     for name in domain.null_disks:
         yield from ("-blockdev", f"null-co,size={2**31},read-zeroes=on,node-name={name}")
+    for name in domain.hub_ports:
+        yield from ("-netdev", f"hubport,id={name},hubid=0")
     if domain.iommufd:
         yield from ("-object", f"iommufd,id={IOMMUFD}")
     if domain.mmio_mib:

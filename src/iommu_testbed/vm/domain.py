@@ -103,6 +103,8 @@ class Domain:
     """Each after the port that it hangs on."""
     null_disks: Sequence[str] = ()
     """The names of drives that read as zeros."""
+    hub_ports: Sequence[str] = ()
+    """The names of network back ends that reach only each other."""
     huge_page_kib: int | None = None
     mmio_mib: int | None = None
     """The size of the 64-bit window for BARs."""

@@ -8,6 +8,7 @@
 
 With `disks_on_root_bus`, the NVMe disk is 00:04.0, and test devices take the two disks' places.
 With `dma_engines`, 00:07.0 and 00:08.0 are RTL8139s that are connected to no network.
+With `linked_nics`, 00:09.0 and 00:0a.0 are e1000s that are connected to each other.
 """
 
 from collections.abc import Sequence
@@ -53,10 +54,15 @@ _ROOT_BUS_DISKS = (
     Pci("pci-testdev", bus="ats-port"),
 )
 _DMA_ENGINES = tuple(Pci("rtl8139", slot, properties={"romfile": ""}) for slot in (7, 8))
+_LINKED_NICS = tuple(
+    Pci("e1000", slot, properties={"netdev": f"link{slot}", "romfile": ""}) for slot in (9, 10)
+)
 
 
 def measured_device(vm: Vm, variant: Variant | None) -> str:
     """The device that shows what `variant` is about."""
+    if vm.linked_nics:
+        return "0000:00:09.0"
     if variant and variant.expect.ats is not None:
         return "0000:02:00.0"
     if variant and variant.expect.acs_redirect is not None:
@@ -94,6 +100,7 @@ def guest_cmdline(
     arm = vm.arch == "aarch64"
     first = vm.iommu.modules if vm.iommu else []
     modules = dict.fromkeys([*first, "nvme", "virtio_pci", "virtio_blk", "pci-stub"])
+    modules |= dict.fromkeys(["e1000"] * vm.linked_nics)
     cmdline = [f"console={'ttyAMA0' if arm else 'ttyS0'}", "quiet", "oops=panic", "panic=-1"]
     # These only shorten the boot.
     cmdline += ["cryptomgr.notests", "mitigations=off", *([] if arm else ["no_timer_check"])]
@@ -117,6 +124,7 @@ def domain(vm: Vm, qemu: Qemu, boot: Kernel | Disk) -> Domain:
     """A VM with the devices above."""
     disks = _ROOT_BUS_DISKS if vm.disks_on_root_bus else _DISKS
     engines = _DMA_ENGINES if vm.dma_engines else ()
+    nics = _LINKED_NICS if vm.linked_nics else ()
     memory_mib = vm.memory_mib or MEMORY_MIB * (2 if isinstance(boot, Disk) else 1)
     return Domain(
         name=vm.name,
@@ -126,6 +134,7 @@ def domain(vm: Vm, qemu: Qemu, boot: Kernel | Disk) -> Domain:
         cells=[Cell(memory_mib, vm.cpus or 1)],
         iommu=vm.iommu.device if vm.iommu else None,
         iommu_properties=iommu_properties(vm, qemu),
-        devices=[*_PORTS, *_open_ports(qemu), *_DEVICES, *disks, *engines],
+        devices=[*_PORTS, *_open_ports(qemu), *_DEVICES, *disks, *engines, *nics],
+        hub_ports=[str(nic.properties["netdev"]) for nic in nics],
         null_disks=["nvme", "ats"],
     )

@@ -95,6 +95,17 @@ def nic_with_gpus(
     )
 
 
+def _any_device(
+    machine: Machine, snapshot: Snapshot, variant: Variant | None, named: str | None
+) -> Devices:
+    """For a command, which may use anything: that device, or every GPU, or the disks and NICs."""
+    nvidia = snapshot.nvidia
+    served = named and nvidia and named in (nvidia.gpus or ())
+    env = find_gpu(machine, named).env() if served else {}
+    pins = {"driver": nvidia.version} if nvidia and nvidia.version else {}
+    return Devices("gpu", [(named, variant)], env, pins)
+
+
 def choose_devices(
     machine: Machine,
     snapshot: Snapshot,
@@ -105,6 +116,8 @@ def choose_devices(
 ) -> Devices:
     """The devices of one of `nodes` nodes. `named` is the address that --device gave."""
     benchmark = workload.benchmark
+    if benchmark.device == "any":
+        return _any_device(machine, snapshot, variant, named or machine.info.device)
     if benchmark.gpudirect and not workload.on_cpu:
         if benchmark.device == "nic":
             return nic_with_gpus(snapshot, active_ports(machine), variant, named, workload)

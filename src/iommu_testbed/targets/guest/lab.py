@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
+from iommu_testbed.catalog.arms import NVIDIA_BUILD
+from iommu_testbed.catalog.variants import Software
 from iommu_testbed.catalog.vms import LAB_GUEST, Vm
 from iommu_testbed.errors import InputError
-from iommu_testbed.images.lab_guest import lab_guest
+from iommu_testbed.images.lab_guest import LabGuest, lab_guest
 from iommu_testbed.logs.text import plain
 from iommu_testbed.system.machine import Machine, MachineInfo
 from iommu_testbed.system.processes import decode, spawn
@@ -17,7 +19,8 @@ from iommu_testbed.system.progress import log
 from iommu_testbed.targets.base import Target
 from iommu_testbed.targets.guest.lab_machine import LabMachine
 from iommu_testbed.targets.request import AS_IT_IS, BootRequest, seconds
-from iommu_testbed.vm import emulated
+from iommu_testbed.verify.snapshot import is_release
+from iommu_testbed.vm import emulated as machines
 from iommu_testbed.vm.arguments import arguments
 from iommu_testbed.vm.domain import Kernel
 from iommu_testbed.vm.qemu import local_qemu
@@ -39,7 +42,7 @@ def _load_the_judge() -> None:
 
 
 class LabTarget(Target):
-    disposable = True
+    disposable = emulated = True
 
     def __init__(self, vm: Vm, *, kernel_patch: str | None = "auto") -> None:
         """`kernel_patch` chooses the kernel: `auto` takes the one that the variant needs."""
@@ -63,11 +66,31 @@ class LabTarget(Target):
                 f"--append takes one line of at most {MAX_APPEND} ASCII characters.",
                 "Give kernel parameters, separated by spaces.",
             )
-        own = emulated.guest_params(self._vm, request.variant, self.name)
+        own = machines.guest_params(self._vm, request.variant, self.name)
         return [*own, *filter(None, [append.strip()])]
 
     def check(self, request: BootRequest) -> None:
         self.params(request)
+        variant = request.variant
+        software = (variant and variant.software) or Software()
+        patched = any(item.file == NVIDIA_BUILD for item in (variant and variant.evidence) or [])
+        if software.driver_release or patched:
+            raise InputError(
+                f"{request.name} is about NVIDIA's driver.", "The lab has no GPU. Use a node."
+            )
+        wanted = software.kernel_release
+        if wanted and not is_release(release := lab_guest(self._vm.arch).kernel_release, wanted):
+            raise InputError(
+                f"The lab has Linux {release}, and no {wanted}.",
+                "Give the arm patches, or name a kernel that a node has installed.",
+            )
+
+    def stock(self, request: BootRequest) -> LabGuest:
+        """The guest for this boot, which may take minutes to build the first time."""
+        patch = self._kernel_patch
+        if patch == "auto":
+            patch = request.variant.kernel_patch if request.variant else None
+        return lab_guest(self._vm.arch, patch=patch, build=request.build, packages=request.packages)
 
     @contextmanager
     def boot(self, request: BootRequest = AS_IT_IS) -> Iterator[Machine]:
@@ -78,16 +101,18 @@ class LabTarget(Target):
             boot_timeout(),
         )
         qemu = local_qemu(vm.arch)
-        patch = self._kernel_patch
-        if patch == "auto":
-            patch = variant.kernel_patch if variant else None
-        guest = lab_guest(vm.arch, patch=patch)
-        kernel = Kernel(str(guest.kernel), str(guest.initrd), emulated.guest_cmdline(vm, params))
-        domain = emulated.domain(vm, qemu, kernel)
+        guest = self.stock(request)
+        if request.packages:  # The archive, its files, and tmpfs's limit of half the memory.
+            extra = 4 * guest.initrd.stat().st_size // 2**20
+            vm = vm.model_copy(
+                update={"memory_mib": (vm.memory_mib or machines.MEMORY_MIB) + extra}
+            )
+        kernel = Kernel(str(guest.kernel), str(guest.initrd), machines.guest_cmdline(vm, params))
+        domain = machines.domain(vm, qemu, kernel)
         info = MachineInfo(
             target=self.name,
             emulated=True,
-            device=emulated.measured_device(vm, variant),
+            device=machines.measured_device(vm, variant),
             pins={**guest.pins, **qemu.pins},
         )
         log.info(

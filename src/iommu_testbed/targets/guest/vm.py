@@ -71,6 +71,11 @@ class VmTarget(Target):
 
     def check(self, request: BootRequest) -> None:
         super().check(request)
+        if request.variant and request.variant.software:
+            raise InputError(
+                f"{request.name} names a kernel or a driver, and {self.name} has its image's.",
+                "Make an image that has it, and a VM with that guest. Or use a lab, or a node.",
+            )
         if self._asked(request).vm.assign and self._reboots_host and not request.bind:
             raise InputError(
                 f"The arm on {self.name} takes devices from their drivers in each of its boots.",

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from iommu_testbed.catalog import cmdline
+from iommu_testbed.catalog.arms import NVIDIA_BUILD
 from iommu_testbed.catalog.hosts import host
-from iommu_testbed.catalog.variants import Variant
+from iommu_testbed.catalog.variants import Software, Variant
 from iommu_testbed.errors import InputError, MissingError
 from iommu_testbed.system.machine import Machine
 from iommu_testbed.system.progress import log
@@ -12,6 +13,9 @@ from iommu_testbed.targets.node.agent import DEFAULT, Agent, Status
 from iommu_testbed.targets.request import BootRequest
 from iommu_testbed.verify.collect.live import collect
 from iommu_testbed.verify.pci.ports import ports_for
+from iommu_testbed.verify.snapshot import is_release
+
+_PROVISION = "Build it there: run playbooks/provision.yml with -e testbed_study=FILE."
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,49 @@ def _params(machine: Machine, variant: Variant, request: BootRequest, kernel: st
     return list(asked.params)
 
 
+def _declared_kernel(node: str, variant: Variant, status: Status) -> str | None:
+    """The installed kernel that an arm names."""
+    software = variant.software or Software()
+    if software.driver_release:
+        raise InputError(
+            f"{variant.name} needs driver {software.driver_release}, and {node} is not NixOS.",
+            "Debian and Ubuntu have one copy of the driver's libraries, which must be of the "
+            "module's release, so no boot can choose another. Use NixOS, or a node for each arm.",
+        )
+    if build := software.kernel_build:
+        if built := [kernel for kernel in status.kernels if kernel.endswith(f"-{build}")]:
+            return max(built, key=cmdline.version_tuple)
+        raise MissingError(f"{node} lacks the kernel of {variant.name}.", _PROVISION)
+    if not (wanted := software.kernel_release):
+        return None
+    fitting = [kernel for kernel in status.kernels if is_release(kernel, wanted)]
+    if len(fitting) != 1:
+        raise InputError(
+            f"{node} has {'more than one' if fitting else 'no'} Linux {wanted}.",
+            f"Choose from: {', '.join(status.kernels)}.",
+        )
+    return fitting[0]
+
+
+def _check_module(machine: Machine, variant: Variant, kernel: str) -> None:
+    for item in variant.evidence or []:
+        folder = f"/var/lib/iommu-testbed-nvidia/{item.value}/{kernel}"
+        if item.file == NVIDIA_BUILD and machine.shell('test -d "$1"', folder).status != 0:
+            lack = f"lacks the patched NVIDIA module of {variant.name} for Linux {kernel}"
+            raise MissingError(f"{machine.info.target} {lack}.", _PROVISION)
+
+
 def _kernel(node: str, variant: Variant, status: Status, asked: str | None) -> str:
+    asked = asked or _declared_kernel(node, variant, status)
     if asked:
         if asked not in status.kernels:
             raise InputError(
                 f"{node} has no Linux {asked!r}.", f"Choose from: {', '.join(status.kernels)}."
             )
         return asked
-    for name in (variant.name, *([] if variant.kernel_patch else [status.default])):
+    # An arm boots the kernel of its variant, whatever an earlier arm of its name had.
+    own = variant.base if variant.name.startswith(f"{variant.base}.") else variant.name
+    for name in (own or "", *([] if variant.kernel_patch else [status.default])):
         if (entry := status.entries.get(name)) and entry.kernel in status.kernels:
             return entry.kernel
     if variant.kernel_patch:
@@ -83,6 +122,7 @@ def arrange(
     line = ""
     if variant and status.loader == "grub":
         kernel = _kernel(agent.node, variant, status, request.kernel)
+        _check_module(machine, variant, kernel)
         params = _params(machine, variant, request, kernel)
         line = " ".join([name, kernel, *params])
     elif request.kernel:
@@ -92,6 +132,11 @@ def arrange(
         )
     elif name in status.entries:
         params = status.entries[name].params
+    elif variant and name.startswith(f"{variant.base}.") and status.loader.startswith("nixos"):
+        raise MissingError(
+            f"{agent.node} has no specialisation {name}.",
+            "Add the study's file to testbed.iommu.studies, and run nixos-rebuild boot.",
+        )
 
     changes = agent.change("install", dry_run=dry_run)
     if line:

@@ -28,6 +28,9 @@ echo @@sought
 # shellcheck disable=SC2086 # A list of paths.
 [ -z "$3" ] || grep -aH -m200 ^ $3
 
+echo @@build
+grep -ao "testbed-build-[0-9a-f]*" sys/kernel/notes
+
 echo @@cpu
 grep -m3 -e ^vendor_id -e "^model name" -e ^flags -e "^CPU implementer" proc/cpuinfo
 grep ^Hugepagesize proc/meminfo

@@ -1,42 +1,54 @@
-"""Counts IOMMU events while something runs on a machine."""
+"""Counts IOMMU events across a whole machine, while one command runs."""
 
-import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from iommu_testbed.errors import TestbedError
-from iommu_testbed.system.machine import Counts, Machine
+from iommu_testbed.catalog.roots import files
+from iommu_testbed.catalog.vms import vm
+from iommu_testbed.system.machine import Counts
+from iommu_testbed.verify.collect.watch import WHOLE, Trace, UnavailableError, Watch, offered
 
-_TRACEPOINTS = {"maps", "unmaps", "invalidations"}
-
-
-@contextmanager
-def kernel_counts(machine: Machine) -> Iterator[Counts]:
-    """The counts that the kernel's tracepoints can give; they need root."""
-    script = Path(__file__).with_suffix(".sh").read_text()
-    tag = secrets.token_hex(4)
-    counts: Counts = {}
-    try:
-        machine.shell(script, "start", tag)
-        yield counts
-    finally:
-        # If the machine is lost, the error that says so is already on its way.
-        with suppress(TestbedError):
-            for line in machine.shell(script, "stop", tag).text.splitlines():
-                name, count = line.split()
-                counts[name] = int(count)
+# Only VT-d has a tracepoint for invalidations. The low four bits of a descriptor are its type.
+QUEUE = "intel_iommu/qi_submit"
+IOTLB = "qw0 & 2 && !(qw0 & 9)"
+"""Types 2 and 6."""
+DEVICE_TLB = "(qw0 & 1 && qw0 & 2 && !(qw0 & 12)) || (qw0 & 8 && !(qw0 & 7))"
+"""Types 3 and 8."""
+_TRACEPOINTS = {
+    "maps": {"iommu/map": ""},
+    "unmaps": {"iommu/unmap": ""},
+    "invalidations": {QUEUE: IOTLB},
+}
 
 
-@contextmanager
-def counting(machine: Machine, events: Sequence[str]) -> Iterator[Counts]:
-    """Count `events` across the whole machine. The mapping is filled on leaving.
+def known_events() -> set[str]:
+    """What the kernel can count, or the emulator of some lab machine."""
+    labs = map(vm, files("vms"))
+    traced = (f"{w}_{e}".lstrip("_") for lab in labs for w in ("", *lab.windows) for e in lab.trace)
+    return {*_TRACEPOINTS, *traced}
+
+
+def count(watch: Watch, events: Sequence[str], platform: str | None) -> Callable[[], Counts]:
+    """Have `watch` count `events`. The result gives them once the command has run.
 
     QEMU's trace is preferred to the kernel's tracepoints. A count that neither can give is None.
     """
-    counts: Counts = {}
-    traced = kernel_counts(machine) if _TRACEPOINTS.intersection(events) else nullcontext(counts)
-    with traced as inside, machine.hardware_counts() as outside:
-        yield counts
-    for event in events:
-        counts[event] = inside.get(event) if outside.get(event) is None else outside[event]
+    watch.asks_emulator = True
+    wanted = {
+        name: _TRACEPOINTS[name]
+        for name in events
+        if name in _TRACEPOINTS and (name != "invalidations" or platform == "intel")
+    }
+    traces = {}
+    with suppress(UnavailableError):
+        merged = {event: "" for its in wanted.values() for event in its}
+        there = offered(watch.machine, merged) if merged else {}
+        traces = {name: Trace(its) for name, its in wanted.items() if its.keys() <= there.keys()}
+    watch.traces += traces.values()
+
+    def counted(name: str) -> int | None:
+        if watch.emulator.get(name) is None and name in traces and not traces[name].problem:
+            return traces[name].counts()[WHOLE]["events"]
+        return watch.emulator.get(name)
+
+    return lambda: {name: counted(name) for name in events}

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from iommu_testbed.catalog.benchmarks import benchmark
 from iommu_testbed.system.machine import Counts, Machine
-from iommu_testbed.verify.collect.counters import counting
+from iommu_testbed.verify.collect.counters import count
+from iommu_testbed.verify.collect.watch import Watch
 from iommu_testbed.verify.snapshot import Snapshot
 from iommu_testbed.verify.verdict import Finding, Verdict
 
@@ -14,19 +15,18 @@ _EDU = ("1234", "11e8")
 _EVENTS = ("maps", "unmaps", "invalidations")
 
 
-def _count(machine: Machine, device: str | None) -> tuple[Counts, int | None]:
+def _count(machine: Machine, device: str | None, platform: str | None) -> tuple[Counts, int | None]:
     """Counts over direct reads from the device if it is a disk, or else over a second of life."""
+    watch = Watch(machine)
+    counts = count(watch, _EVENTS, platform)
     if device:
         nvme = benchmark("nvme")
         driver = (nvme.folder / nvme.driver).read_text()
         argv = ["sh", "-c", driver, "sh", f"reads={READS}", "block_bytes=4096"]
-        with counting(machine, _EVENTS) as counts:
-            done = machine.run(argv, timeout=120, env={"TESTBED_DEVICE": device})
-        if done.status == 0:
-            return counts, READS
-    with counting(machine, _EVENTS) as counts:
-        machine.shell("sleep 1")
-    return counts, None
+        if watch.run(argv, timeout=120, env={"TESTBED_DEVICE": device}).status == 0:
+            return counts(), READS
+    watch.run(["sleep", "1"], timeout=120)
+    return counts(), None
 
 
 def _unmapped_write(machine: Machine) -> str | None:
@@ -93,7 +93,7 @@ def _write_finding(mode: str, outcome: str | None) -> Finding:
 def deepen(machine: Machine, snapshot: Snapshot, verdict: Verdict) -> Verdict:
     """Add what the IOMMU is seen to do. In the lab, this leaves an IOMMU fault in the log."""
     lab = machine.info.emulated
-    counts, reads = _count(machine, verdict.device)
+    counts, reads = _count(machine, verdict.device, snapshot.platform)
     findings = list(_count_findings(verdict.mode, counts, reads, alone=lab))
     has_edu = lab and any((d.vendor, d.product) == _EDU for d in snapshot.devices)
     outcome = _unmapped_write(machine) if has_edu else None

@@ -181,6 +181,7 @@ def _snapshot(sections: Sections, sought: Sought, *, emulated: bool) -> Snapshot
     return Snapshot(
         hostname=files.get("proc/sys/kernel/hostname", ""),
         kernel=files.get("proc/sys/kernel/osrelease", ""),
+        kernel_build="".join(sections.get("build", [])[:1]).rpartition("-")[2] or None,
         boot_id=files.get("proc/sys/kernel/random/boot_id", ""),
         uptime_s=float(uptime[0]) if uptime else None,
         cmdline=files.get("proc/cmdline"),

@@ -72,9 +72,11 @@ def of_evidence(item: Evidence, snapshot: Snapshot) -> Effect:
     if item.file and item.value:
         if (content := snapshot.files.get(item.file)) is None:
             return Effect("unseen", f"{item.file} is absent, or was not read")
-        return Effect(
-            "seen" if _holds(content, item.value) else "contrary", _reads(item.file, content)
+        same = _number(item.value) is not None and _number(item.value) == _number(content)
+        state: Literal["seen", "contrary"] = (
+            "seen" if same or _holds(content, item.value) else "contrary"
         )
+        return Effect(state, _reads(item.file, content))
     text = item.log or ""
     # The kernel also lists the words that it hands to init, one a line.
     given = params.words(snapshot.cmdline or "")

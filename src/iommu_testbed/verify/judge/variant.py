@@ -5,7 +5,7 @@ from typing import Literal
 
 from iommu_testbed.catalog.cmdline import options
 from iommu_testbed.catalog.variants import CURRENT, Expect, Variant
-from iommu_testbed.verify.judge import causes, context, expectations, parameters
+from iommu_testbed.verify.judge import causes, context, expectations, parameters, software
 from iommu_testbed.verify.judge.measured import choose
 from iommu_testbed.verify.judge.mode import observe
 from iommu_testbed.verify.parse import params
@@ -122,6 +122,8 @@ def _proof(
         if held and "ats-absent" not in {finding.code for finding in findings}:
             seen.update(_SHOWN_BY.get((key, expected), ()))
     yield from parameters.prove(snapshot, log, variant, mode, seen)
+    if variant.software:
+        yield from software.prove(snapshot, variant.software)
     if variant.warning:
         yield warning("variant-warning", f"{variant.warning}.")
 

@@ -1,0 +1,11 @@
+{
+  buildShellBenchmark,
+  coreutils,
+  fio,
+}:
+buildShellBenchmark {
+  tools = [
+    coreutils
+    fio
+  ];
+}

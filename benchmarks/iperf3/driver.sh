@@ -1,0 +1,67 @@
+#!/bin/sh
+# Runs iperf3's client, provided that the route to the server leaves by the measured NIC.
+set -eu
+
+say() { echo "@testbed $1"; }
+refuse() {
+    say "{\"error\": \"$2\"}"
+    exit "$1"
+}
+
+for word in "$@"; do
+    case $word in
+    server=*) server=${word#*=} ;;
+    port=*) port=${word#*=} ;;
+    flow=*) flow=${word#*=} ;;
+    streams=*) streams=${word#*=} ;;
+    seconds=*) seconds=${word#*=} ;;
+    esac
+done
+
+pci=/sys/bus/pci/devices
+# The lab's second NIC serves from a network namespace of its own, so that packets cross the cable.
+serve_in_the_lab() {
+    near=$(basename "$pci/0000:00:09.0"/net/*) far=$(basename "$pci/0000:00:0a.0"/net/*)
+    server=192.0.2.2
+    rm -f /tmp/serving
+    # shellcheck disable=SC2016
+    unshare -n sh -c ': >/tmp/serving; until ip link set "$1" up; do sleep 0.2; done
+        ip address add "$2/24" dev "$1"; exec iperf3 -s -1 -p "$3"' sh "$far" "$server" "$port" \
+        >/dev/null 2>&1 &
+    until [ -e /tmp/serving ]; do sleep 0.2; done
+    # After an earlier call, the kernel takes a moment to hand it back.
+    until ip link set "$far" netns $! 2>/dev/null; do
+        sleep 0.2
+        far=$(basename "$pci/0000:00:0a.0"/net/*)
+    done
+    ip link set "$near" up
+    ip address replace 192.0.2.1/24 dev "$near"
+    until ping -c 1 -W 1 "$server" >/dev/null 2>&1 && grep -q ' 0A ' /proc/$!/net/tcp*; do sleep 0.2; done
+}
+
+if [ -z "$server" ]; then
+    read -r cmdline </proc/cmdline
+    case $cmdline in
+    *testbed_modules=*e1000*testbed_channel=*) serve_in_the_lab ;;
+    *) refuse 2 "Run iperf3 -s on another machine, and add --set server=ADDRESS. Or use --on lab:intel-net." ;;
+    esac
+fi
+case $server in *[!0-9a-fA-F.:]*) refuse 2 "server must be an IP address, so that its route is known." ;; esac
+
+route=$(ip route get "$server") || refuse 2 "There is no route to the server. Check its address."
+interface=${route#* dev }
+interface=${interface%% *}
+device=$(readlink -f "$pci/$TESTBED_DEVICE")
+# A VLAN or a bond has the NIC below it.
+for path in "/sys/class/net/$interface" "/sys/class/net/$interface"/lower_*; do
+    case $(readlink -f "$path") in "$device"/*) through=yes ;; esac
+done
+[ -n "${through-}" ] ||
+    refuse 2 "The route to the server does not use $TESTBED_DEVICE. Pass --device with the NIC that it uses."
+
+set -- --client "$server" --port "$port" --parallel "$streams" --time "$seconds" --interval 0 --json
+[ "$flow" = send ] || set -- "$@" --reverse
+read -r now _ </proc/uptime
+for marker in ${TESTBED_PHASES-}; do echo "@phase $now transfer" >>"$marker"; done
+iperf3 "$@" --connect-timeout 10000 || refuse 1 "iperf3 failed; the log has its words. Check that the server is running."
+say '{"done": true}'

@@ -1,0 +1,13 @@
+{
+  buildShellBenchmark,
+  coreutils,
+  iperf3,
+  iproute2,
+}:
+buildShellBenchmark {
+  tools = [
+    coreutils
+    iperf3
+    iproute2
+  ];
+}

@@ -1,0 +1,181 @@
+"""Arms: a variant, and all else in which one side of a comparison may differ from another."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from iommu_testbed.catalog.benchmarks import Value
+from iommu_testbed.catalog.reader import AnyCase, Name, Table
+from iommu_testbed.catalog.variants import CURRENT, Evidence, KernelWord, Software, Variant
+from iommu_testbed.system.formats import Sparse
+from iommu_testbed.system.hashes import digest
+
+MAX_PATCH_KIB = 512
+NVIDIA_BUILD = "/sys/module/nvidia/parameters/testbed_build"
+_SET_BY_THE_TESTBED = re.compile(r"TESTBED_\w*|CUDA_VISIBLE_DEVICES")
+
+Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Module = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]*$")]
+Option = Annotated[str, StringConstraints(pattern=r'^CONFIG_\w+=(\w+|"[ !#-~]*")$')]
+Release = Annotated[str, StringConstraints(pattern=r"^\d+\.\d+[A-Za-z0-9_.+~-]*$")]
+
+
+class Patch(Table):
+    """A study's file names it by its path, and the plan holds its text."""
+
+    name: str
+    text: str
+
+    @field_validator("text")
+    @classmethod
+    def _is_a_diff(cls, text: str) -> str:
+        if not re.search(r"(?m)^--- .*\n\+\+\+ .*\n@@ ", text):
+            raise ValueError("must be a unified diff, as `git diff` prints it")
+        return text
+
+
+class Build(Table):
+    """The pinned source, with the user's changes."""
+
+    patches: list[Patch] = []
+    config: list[Option] = []
+
+    @property
+    def identity(self) -> str:
+        """nix/catalog/arms.nix computes the same."""
+        return digest("\n".join([*(digest(p.text) for p in self.patches), *self.config]))[:16]
+
+
+def _spelt(value: Value) -> str:
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def _shown(module: str, option: str, value: str) -> Evidence:
+    """NVIDIA's module keeps its options out of sysfs."""
+    if module == "nvidia":
+        quoted = value if value.isdecimal() else f'"{value}"'
+        line = f"{option.removeprefix('NVreg_')}: {quoted}"
+        file, content = "/proc/driver/nvidia/params", line
+    else:
+        file, content = f"/sys/module/{module.replace('-', '_')}/parameters/{option}", value
+    return Evidence(file=file, value=content, param=f"{module}.{option}={value}")
+
+
+class Arm(Table, Sparse):
+    """Written as a plain word, it is that variant under its own name."""
+
+    optional = ("nodes", "kernel", "params", "modules", "nvidia_patches", "driver", "env", "set")
+
+    name: Name
+    variant: Name
+    on: str | None = None
+    """A disposable target that boots this arm, in place of the study's node."""
+    nodes: list[str] = []
+    """Nodes that stand for this arm as they are, with no reboot."""
+    kernel: Release | Build | None = None
+    params: list[KernelWord] = []
+    modules: dict[Module, dict[Identifier, Value]] = {}
+    nvidia_patches: list[Patch] = []
+    driver: str | None = Field(None, pattern=r"^\d+(\.\d+){1,2}$")
+    env: dict[Identifier, Value] = {}
+    set: Annotated[dict[str, Value], AnyCase] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_word(cls, data: object) -> object:
+        return {"name": data, "variant": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _can_be_proven(self) -> "Arm":
+        if self.variant == CURRENT and self.changes_the_boot:
+            raise ValueError("current takes the boot as it is, so it can have only env and set")
+        if self.on and self.nodes:
+            raise ValueError("on and nodes: give one of them")
+        for name, value in self.environment.items():
+            if _SET_BY_THE_TESTBED.fullmatch(name) or "\0" in value:
+                raise ValueError(f"env.{name}: cannot be set. For another GPU, use --device")
+        for module, option, value in self._options():
+            if not re.fullmatch(r"[\w.,:;=@/+-]+", value, re.ASCII):
+                raise ValueError(f"modules.{module}.{option}: must be one word")
+        return self
+
+    def _options(self) -> list[tuple[str, str, str]]:
+        return [(m, key, _spelt(v)) for m, its in self.modules.items() for key, v in its.items()]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {name: _spelt(value) for name, value in self.env.items()}
+
+    @property
+    def changes_the_boot(self) -> bool:
+        return any([self.kernel, self.params, self.modules, self.nvidia_patches, self.driver])
+
+    @property
+    def requested(self) -> str:
+        """The name of its boot entry, and of the variant that its runs prove."""
+        return f"{self.variant}.{self.name}" if self.changes_the_boot else self.variant
+
+    @property
+    def build(self) -> Build | None:
+        return self.kernel if isinstance(self.kernel, Build) else None
+
+    @property
+    def nvidia_build(self) -> Build | None:
+        return Build(patches=self.nvidia_patches) if self.nvidia_patches else None
+
+    def words(self) -> list[str]:
+        """The kernel parameters that it adds to its variant's."""
+        words = [*self.params, *(f"{m}.{option}={value}" for m, option, value in self._options())]
+        return words + [f"testbed.nvidia={b.identity}" for b in [self.nvidia_build] if b]
+
+    def extend(self, base: Variant) -> Variant:
+        """Its variant, with all that it declares about the boot, so that the judge proves that."""
+        if not self.changes_the_boot:
+            return base
+        evidence = [_shown(*option) for option in self._options()]
+        if patched := self.nvidia_build:
+            evidence.append(Evidence(file=NVIDIA_BUILD, value=patched.identity))
+        software = Software(
+            kernel_release=self.kernel if isinstance(self.kernel, str) else None,
+            kernel_build=self.build.identity if self.build else None,
+            driver_release=self.driver,
+        )
+        own: dict[str, Any] = {
+            "name": self.requested,
+            "base": base.name,
+            "params": {"all": self.words()},
+            "evidence": evidence,
+            "software": software if software != Software() else None,
+        }
+        return base.model_copy(update=own | {"ports": None}).extending(base)
+
+    def declared(self) -> dict[str, str]:
+        """In words, all that it has besides its variant."""
+
+        def built(build: Build) -> str:
+            changes = [*(patch.name for patch in build.patches), *build.config]
+            return f"build {build.identity} ({', '.join(changes) or 'no changes'})"
+
+        found = {
+            "on": self.on or ", ".join(self.nodes),
+            "kernel": built(self.build) if self.build else str(self.kernel or ""),
+            "NVIDIA's module": built(self.nvidia_build) if self.nvidia_build else "",
+            "driver": self.driver or "",
+            "environment": " ".join(f"{key}={value}" for key, value in self.environment.items()),
+            "parameters": " ".join(f"{key}={value}" for key, value in self.set.items()),
+        }
+        return {key: value for key, value in found.items() if value}
+
+    def declaration(self, key: str) -> object:
+        """What it says about one of the conditions of bundle/fairness.py; None if nothing."""
+        kind, _, name = key.partition(".")
+        if key == "kernel" or re.fullmatch(r"pins\.(kernel.*|initrd|lock|linux-.*)", key):
+            return self.kernel
+        if key in ("pins.compiler", "pins.linker", "pins.busybox-static"):  # The lab's image.
+            return self.kernel
+        if key in ("pins.driver", "pins.cuda_driver"):
+            return self.driver
+        if kind == "env":
+            return {k.lower(): v for k, v in self.env.items()}.get(name)
+        return self.set.get(name) if kind == "parameters" else None

@@ -1,0 +1,100 @@
+"""Adds Debian packages to a lab guest. They are only unpacked: none of their scripts runs."""
+
+import json
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from debian.deb822 import PkgRelation
+
+from iommu_testbed.errors import InputError
+from iommu_testbed.images import deb, pool
+from iommu_testbed.images.definition import definition
+from iommu_testbed.images.index import Index, read_index
+from iommu_testbed.images.initramfs import Tree, cpio
+from iommu_testbed.images.lock import Package
+from iommu_testbed.images.recipe import DEBIAN_ARCH, recipe
+from iommu_testbed.system import mirror
+from iommu_testbed.system.cache import cached, fingerprint
+from iommu_testbed.system.progress import log
+from iommu_testbed.system.text import MIB
+
+MAX_MIB = 600
+_FOR_INSTALLING = {"adduser", "debconf", "dpkg", "init-system-helpers", "systemd", "ucf"}
+_UNUSED = re.compile(r"usr/share/(doc|info|locale|man)/")
+_THE_GUESTS_OWN = {"bin/sh", "bin/busybox", "lib/modules"}
+
+
+def closure(index: Index, names: Sequence[str]) -> list[Package]:
+    """These packages, and the first real choice of all that they depend on."""
+    found, size = dict.fromkeys(names), 0
+    if unknown := [name for name in names if name not in index.stanzas]:
+        raise InputError(f"Debian has no package {unknown[0]}.", "Look it up with `apt search`.")
+    for name in (queue := list(found)):
+        fields = index.fields(name)
+        size += int(fields.get("Installed-Size", 0)) * 1024
+        needs = ", ".join(filter(None, (fields.get(key) for key in ("Pre-Depends", "Depends"))))
+        for choices in PkgRelation.parse_relations(needs) if needs else ():
+            real = [each["name"] for each in choices if each["name"] in index.stanzas]
+            if real and {*found, *_FOR_INSTALLING}.isdisjoint(real):
+                found[real[0]] = None
+                queue.append(real[0])
+    if size > MAX_MIB * MIB:
+        raise InputError(
+            f"{', '.join(names)} would take {size // MIB} MiB, and a lab guest holds {MAX_MIB}.",
+            "Give fewer packages, or use a node.",
+        )
+    return [index.package(name) for name in sorted(found)]
+
+
+def _unpacked(debs: pool.Debs) -> Tree:
+    tree: Tree = {}
+    for file in debs.values():
+        with deb.contents(file) as tar:
+            for member in tar:
+                if _UNUSED.match(name := member.name.removeprefix("./")):
+                    continue
+                if member.issym():
+                    tree[name] = stat.S_IFLNK | 0o777, member.linkname.encode()
+                elif member.islnk():
+                    tree[name] = stat.S_IFLNK | 0o777, member.linkname.removeprefix(".").encode()
+                elif member.isfile() and (content := tar.extractfile(member)):
+                    tree[name] = stat.S_IFREG | member.mode & 0o777, content.read()
+    # Debian expects /bin to be /usr/bin, and so on. The guest's are folders of their own.
+    merged = {m[1] for name in tree if (m := re.match(r"usr/((?:s?bin|lib|lib64)/[^/]+)", name))}
+    for name in merged - _THE_GUESTS_OWN:
+        tree[name] = stat.S_IFLNK | 0o777, f"/usr/{name}".encode()
+    folders = {str(parent) for name in tree for parent in PurePosixPath(name).parents} - {"."}
+    return dict(sorted((dict.fromkeys(folders, (stat.S_IFDIR | 0o755, b"")) | tree).items()))
+
+
+def _build(arch: str, names: Sequence[str], out: Path) -> None:
+    log.info("Finding %s in Debian, for the lab's guest", ", ".join(names))
+    image = definition(recipe("lab", arch))
+    with tempfile.TemporaryDirectory() as work:
+        sources = mirror.mirrors(())
+        index = read_index(image.suite, DEBIAN_ARCH[arch], image.signed_by, sources, Path(work))
+    packages = closure(index, names)
+    (out / "files.cpio").write_bytes(cpio(_unpacked(pool.fetch("lab", packages, ())), 0))
+    pins = {f"package_{p.name}": f"{p.version} sha256:{p.sha256}" for p in packages}
+    (out / "pins.json").write_text(json.dumps(pins), encoding="utf-8")
+
+
+def with_packages(initrd: Path, arch: str, names: Sequence[str]) -> tuple[Path, dict[str, str]]:
+    """The initramfs with them, and their pins. The versions are chosen once, and then cached."""
+    names = sorted(set(names))
+    extras = cached(
+        f"lab-packages/{fingerprint(arch, names)}", lambda out: _build(arch, names, out)
+    )
+
+    def join(out: Path) -> None:
+        with (out / "initrd").open("wb") as whole:
+            for path in (initrd, extras / "files.cpio"):
+                with path.open("rb") as part:
+                    shutil.copyfileobj(part, whole)
+
+    pins = json.loads((extras / "pins.json").read_bytes())
+    return cached(f"lab-packages/{fingerprint(initrd.parent.name, pins)}", join) / "initrd", pins

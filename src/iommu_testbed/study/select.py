@@ -1,0 +1,136 @@
+"""What the options of `testbed study` make of a study's file."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from iommu_testbed.catalog.arms import Arm
+from iommu_testbed.catalog.benchmarks import benchmark
+from iommu_testbed.catalog.reader import validate
+from iommu_testbed.catalog.roots import pick
+from iommu_testbed.catalog.settings import parse_assignments
+from iommu_testbed.catalog.studies import Experiment, Study
+from iommu_testbed.catalog.study_file import among, pinned, unmeasured
+from iommu_testbed.catalog.variants import CURRENT, variant_or_current
+from iommu_testbed.errors import InputError
+from iommu_testbed.run.secrets import Scrubber
+from iommu_testbed.runtimes.command import as_benchmark
+
+MODES = ("off", "pt", "lazy", "strict")
+LAB_BOOT_MINUTES, LAB_RUN_MINUTES = 0.15, 0.05
+"""Without KVM. They hold only until the study has timed its own."""
+
+
+def changed(study: Study, **values: Any) -> Study:
+    """The study with these values, checked as its file was."""
+    given = {key: getattr(study, key) for key in study.model_fields_set}
+    return validate(Study, given | values, Path(study.name))
+
+
+def arms_named(text: str, known: Sequence[Arm] = ()) -> list[Arm]:
+    """`--arms`: each is an arm of the study, a variant, or VARIANT@NODE."""
+    own, arms = {arm.name: arm for arm in known}, dict[str, Arm]()
+    for word in filter(None, re.split(r"[, ]+", text.strip())):
+        name, _, node = word.partition("@")
+        if (name := name.lower()) not in own:
+            variant_or_current(name)
+        arm = own.get(name) or Arm(name=name, variant=name)
+        if node:
+            nodes = [*(arms[name].nodes if name in arms else []), node]
+            arm = arm.model_copy(update={"nodes": nodes})
+        elif name in arms:
+            again = next(
+                f"{name}-{n}" for n in range(2, len(arms) + 3) if f"{name}-{n}" not in arms
+            )
+            arm = arm.model_copy(update={"name": again})
+        arms[arm.name] = arm
+    return list(arms.values())
+
+
+def with_arms(study: Study, arms: list[Arm]) -> Study:
+    """Claims keep their meaning, and those about an arm that is gone say so."""
+    names = [arm.name for arm in arms]
+    return changed(study, arms=arms, claims=[among(pinned(study, c), names) for c in study.claims])
+
+
+def in_order(arms: list[Arm]) -> list[Arm]:
+    plain = all(arm.name in MODES for arm in arms)
+    return sorted(arms, key=lambda arm: MODES.index(arm.name)) if plain else arms
+
+
+def choose_arms(study: Study, text: str) -> Study:
+    """A list with none of the study's own arms adds to them. Any other takes their place."""
+    arms, own = arms_named(text, study.arms), {arm.name for arm in study.arms}
+    if all(arm.name not in own and arm.variant != CURRENT and not arm.nodes for arm in arms):
+        arms = in_order([*study.arms, *arms])
+    return with_arms(study, arms)
+
+
+def without(study: Study, names: Collection[str], why: dict[str, str] | None = None) -> Study:
+    """The study less these experiments. With `why`, their claims stay, as not measured."""
+    claims = [
+        unmeasured(claim, why[claim.experiment]) if why and claim.experiment in why else claim
+        for claim in study.claims
+    ]
+    return changed(
+        study,
+        experiments={name: e for name, e in study.experiments.items() if name not in names},
+        figures=[figure for figure in study.figures if figure.experiment not in names],
+        claims=[claim for claim in claims if claim.experiment not in names],
+    )
+
+
+def only(study: Study, given: Sequence[str]) -> Study:
+    """`--only`: experiments, or all those that came from an included study."""
+    groups = {name: [name] for name in study.experiments}
+    for name in study.experiments:
+        if (origin := name.rpartition(".")[0]) and origin not in study.experiments:
+            groups.setdefault(origin, []).append(name)
+    words = [word for text in given for word in text.replace(",", " ").split()]
+    kept = {name for word in words for name in pick("experiment", word, groups)}
+    return without(study, study.experiments.keys() - kept)
+
+
+def with_commands(study: Study, folder: Path) -> Study:
+    """Each experiment's command as a benchmark. Its files are found from `folder`."""
+    experiments = dict(study.experiments)
+    for name, experiment in study.experiments.items():
+        if command := experiment.command:
+            if Scrubber().text(line := " ".join(command.argv)) != line:
+                raise InputError(
+                    "The command seems to hold a credential, and a study stores its command.",
+                    "Have the program read it from a file or a variable on the node.",
+                )
+            entry = as_benchmark(command, folder)
+            about = experiment.description or entry.description
+            own = {"benchmark": entry.name, "command": None, "description": about}
+            experiments[name] = experiment.model_copy(update=own)
+    return study.model_copy(update={"experiments": experiments})
+
+
+def with_settings(study: Study, assignments: Sequence[str]) -> Study:
+    """`--set`, for each experiment whose benchmark has that parameter."""
+    experiments = dict(study.experiments)
+    for assignment in assignments:
+        key = assignment.partition("=")[0].strip().lower().replace("-", "_")
+        having = [name for name, e in experiments.items() if key in benchmark(e.benchmark).params]
+        for name in having or experiments:
+            experiment = experiments[name]
+            settings = parse_assignments(benchmark(experiment.benchmark), [assignment])
+            own = {"set": experiment.set | settings, "timed_on": "", "gpu_memory_gib": 0}
+            experiments[name] = experiment.model_copy(update=own)
+    return study.model_copy(update={"experiments": experiments})
+
+
+def at_the_labs_pace(study: Study) -> Study:
+    """Where the file gives no times, the defaults for a server would be far too long."""
+
+    def paced(experiment: Experiment) -> Experiment:
+        given = "minutes" in experiment.model_fields_set
+        return experiment if given else experiment.model_copy(update={"minutes": LAB_RUN_MINUTES})
+
+    own: dict[str, Any] = {"experiments": {n: paced(e) for n, e in study.experiments.items()}}
+    if "reboot_minutes" not in study.model_fields_set:
+        own["reboot_minutes"] = LAB_BOOT_MINUTES
+    return study.model_copy(update=own)
