@@ -19,6 +19,8 @@ from flexgen.timer import timers
 from flexgen.utils import ExecutionEnv
 from workload import Point, StandInTokenizer
 
+from iommu_testbed.kit.phases import phase
+
 GIB = 2**30
 RELAY_BYTES = 8 * GIB
 """Each of FlexGen's four copy threads pins 2 GiB, whatever the model."""
@@ -79,6 +81,12 @@ class _Model(flex_opt.OptLM):  # type: ignore[misc]
     """Notes where the KV cache was as it is freed, which happens outside the timers."""
 
     cache_placement: Counter[Any]
+    measured = False
+
+    def update_attention_mask(self, i: int, k: int) -> None:
+        if i < 2 and self.measured:  # It is called before each token.
+            phase("decode" if i else "prefill")
+        super().update_attention_mask(i, k)
 
     def delete_cache(self, j: int, k: int) -> None:
         self.cache_placement += _placement(self.cache_home[j][k].val)
@@ -140,12 +148,14 @@ class Engine:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def generate(self, point: Point, length: int) -> Generation:
+    def generate(self, point: Point, length: int, *, measured: bool = False) -> Generation:
+        self._model.measured = measured
         inputs = flex_opt.get_test_inputs(point.prompt_len, point.batch, StandInTokenizer())
         self._model.cache_placement = Counter()
         torch.cuda.reset_peak_memory_stats()
         timers("generate").reset()
         output = self._model.generate(inputs, max_new_tokens=length)
+        phase("check" if measured else "warmup")
         prefill, *decode = timers("generate").costs
         weights = [tensor for home in self._model.weight_home for tensor in home.val]
         metrics = {

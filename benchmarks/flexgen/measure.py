@@ -12,6 +12,7 @@ from workload import Point
 from iommu_testbed.kit.card import check_card, torch_pins
 from iommu_testbed.kit.copies import report_copies, traced
 from iommu_testbed.kit.messages import MISSING, RefusalError, say
+from iommu_testbed.kit.phases import phase
 
 ONCE_A_POINT = ("kv_offloaded", "weights_offloaded", "gpu_peak_memory")
 
@@ -55,11 +56,14 @@ def _link_weights(points: list[Point], scratch: Path) -> Path | None:
 
 
 def _repeat(engine: Engine, point: Point, folder: Path | None) -> list[Generation]:
+    phase("load")
     engine.load(point, folder)
+    phase("warmup")
     engine.generate(point, min(point.warmup_tokens, point.gen_len))
     runs = []
     for repeat in range(1, point.repeats + 1):
-        runs.append(engine.generate(point, point.gen_len))
+        phase("setup")  # FlexGen allocates its cache before it starts its timers.
+        runs.append(engine.generate(point, point.gen_len, measured=True))
         rate = runs[-1].metrics["decode_throughput"]
         say(progress=f"Repeat {repeat} of {point.repeats}: decode {rate:.1f} token/s")
     return runs
@@ -88,6 +92,7 @@ def measure(points: list[Point], scratch: Path) -> None:
     say(facts=check_card())
     _check_host_memory(points)
     folder = _link_weights(points, scratch)
+    phase("load")
     engine = Engine(scratch)
     measured = {}
     for index, point in enumerate(points):
@@ -104,6 +109,7 @@ def measure(points: list[Point], scratch: Path) -> None:
         _report(index, point, runs)
         if folder:
             say(facts={f"first_tokens:{point.model}": runs[0].tokens[:8]})
+    phase("check")
     # Tracing comes last, because the profiler stays attached and would slow what follows.
     for index, point in measured.items():
         if point.trace_tokens:

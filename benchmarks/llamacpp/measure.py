@@ -1,6 +1,7 @@
 """For each point: a load whose log is judged, the timed tests, and last of all the trace."""
 
 import os
+import re
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ import placement
 import weights
 from weights import Model
 
-from iommu_testbed.kit import children, cpus, hub, nsys
+from iommu_testbed.kit import children, cpus, hub, nsys, phases
 from iommu_testbed.kit.copies import report_copies, thinned
 from iommu_testbed.kit.messages import BAD_INPUT, FAILED, MISSING, RefusalError, say
 from iommu_testbed.logs import LogError, Reading, llama_bench
@@ -63,8 +64,15 @@ def _failure(point: Point, status: int, output: str) -> RefusalError:
     )
 
 
+def _mark(line: str) -> None:
+    """llama-bench loads the model and warms up in the process that measures."""
+    if step := re.match(r"llama-bench: benchmark \S+ (warmup )?(prompt|generation|starting)", line):
+        measured = {"prompt": "prefill", "generation": "decode"}.get(step[2], "load")
+        phases.phase("warmup" if step[1] else measured)
+
+
 def _bench(point: Point, argv: list[str]) -> tuple[Reading, str]:
-    status, output = children.run("llama-bench", argv)
+    status, output = children.run("llama-bench", argv, on_line=_mark)
     if status:
         raise _failure(point, status, output)
     try:
@@ -96,7 +104,8 @@ def _confirm(index: int, point: Point, model: Model) -> bool:
 
 def _time(index: int, point: Point, model: Model) -> None:
     argv = _command(point, model, point.prompt_len, point.gen_len, point.repeats)
-    reading, _ = _bench(point, argv)
+    reading, _ = _bench(point, argv + ["--progress"] * phases.watched())
+    phases.phase("check")
     for reason in reading.invalid:
         say(invalid=f"{point}: {reason}")
     for phase, tokens in (("prefill", point.prompt_len), ("decode", point.gen_len)):

@@ -13,6 +13,7 @@ from workload import ELEMENT_BYTES, NEEDS, Point
 from iommu_testbed.kit.card import check_card, torch_pins
 from iommu_testbed.kit.driver import parse_points
 from iommu_testbed.kit.messages import BAD_INPUT, RefusalError, say
+from iommu_testbed.kit.phases import phase
 from iommu_testbed.kit.ranks import Job
 from iommu_testbed.kit.torchrun import as_rank
 
@@ -60,15 +61,18 @@ def _report(index: int, point: Point, seconds: float) -> None:
 
 
 def _measure(index: int, point: Point, device: torch.device) -> None:
+    phase("warmup")
     collective, wrong = Collective(point, device), 0
     for _ in range(point.warmup):
         collective.start()
     for _ in range(point.repeats):
+        phase("collective")
         _largest(0, device)
         began = _now(device)
         for _ in range(point.iterations):
             collective.start()
         seconds = _largest((_now(device) - began) / point.iterations, device)
+        phase("check")
         wrong += collective.wrong_elements()
         if dist.get_rank() == 0:
             _report(index, point, seconds)

@@ -14,6 +14,7 @@ from transfer import Point, command, transfer
 
 from iommu_testbed.kit.driver import drive, parse_points
 from iommu_testbed.kit.messages import FAILED, MISSING, RefusalError, say
+from iommu_testbed.kit.phases import phase
 from iommu_testbed.kit.ranks import Job
 from iommu_testbed.logs import LogError, perftest
 
@@ -76,7 +77,9 @@ def main(_: Path) -> None:
             say(progress=f"Writing {point.size} bytes at a time: {adapter.name} and {where}")
         for _repeat in range(point.repeats):
             argv = command(point, adapter, gpu, job.port_for(next(launches)))
+            phase("transfer")
             output = transfer(point, argv, job)
+            phase("check")
             if job.rank == 0:
                 _report(index, point, output)
 

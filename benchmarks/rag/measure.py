@@ -15,6 +15,7 @@ from workload import Point
 from iommu_testbed.kit.card import check_device, torch_pins
 from iommu_testbed.kit.copies import report_copies, traced
 from iommu_testbed.kit.messages import BAD_INPUT, MISSING, RefusalError, say
+from iommu_testbed.kit.phases import phase
 
 
 def _inputs(points: list[Point], texts: list[str] | None, mistral: Mistral) -> list[Any]:
@@ -37,12 +38,14 @@ def _placed(inputs: list[Any], point: Point) -> list[Any]:
 
 
 def _time(model: Any, inputs: list[Any], index: int, point: Point) -> None:
+    phase("warmup")
     prompts, on_gpu = _placed(inputs, point), point.device != "cpu"
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
     longest_first = sorted(prompts, key=torch.numel, reverse=True)
     for prompt in islice(cycle(longest_first), point.warmup_queries):
         ask(model, prompt, point)
+    phase("query")
     for number, prompt in enumerate(prompts, 1):
         answer = ask(model, prompt, point)
         for metric, value in answer.metrics.items():
@@ -53,6 +56,7 @@ def _time(model: Any, inputs: list[Any], index: int, point: Point) -> None:
             say(facts={"first_tokens": answer.tokens[:8]})
         if number % 10 == 0:
             say(progress=f"Query {number} of {len(prompts)}")
+    phase("check")
     if on_gpu:
         say(metric="gpu_peak_memory", value=torch.cuda.max_memory_allocated() / 2**30, point=index)
 
@@ -74,6 +78,7 @@ def measure(points: list[Point], texts: list[str] | None, scratch: Path) -> None
     mistral = Mistral(points[0])
     inputs = _inputs(points, texts, mistral)
     try:
+        phase("load")
         model = mistral.load()
         say(facts={"parameters": model.num_parameters(), "dtype": str(model.dtype)})
         for index, point in enumerate(points):

@@ -13,6 +13,7 @@ from workload import SPEC, Point
 
 from iommu_testbed.kit import copies
 from iommu_testbed.kit.messages import BAD_INPUT, RefusalError, first_line
+from iommu_testbed.kit.phases import phase
 
 
 class _RandomTokens(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -81,5 +82,13 @@ def train(point: Point, index: int, *, traced: bool) -> None:
             if not self.should_continue_training():
                 copies.report_copies(seen, index, str(point))
 
+    class Trainer(upstream.Trainer):  # type: ignore[misc]
+        def train_step(self, batches: Any) -> None:
+            if self.step in (1, point.warmup_steps + 1):
+                phase("warmup" if self.step <= point.warmup_steps else "train")
+            super().train_step(batches)
+            if not self.should_continue_training():
+                phase("check")
+
     register_train_spec(SPEC, _spec(point))
-    upstream.main(TracedTrainer if traced else upstream.Trainer)
+    upstream.main(TracedTrainer if traced else Trainer)

@@ -18,6 +18,7 @@ from iommu_testbed.kit import children, hub, nsys
 from iommu_testbed.kit.copies import report_copies
 from iommu_testbed.kit.driver import drive, parse_points
 from iommu_testbed.kit.messages import FAILED, MISSING, RefusalError, say
+from iommu_testbed.kit.phases import phase
 
 _WARMUP_REQUESTS = 64
 _OTHER_FILES = 128
@@ -148,9 +149,12 @@ def _trace(server: Server, job: Job, session: nsys.Session) -> None:
 def _measure(server: Server, job: Job) -> None:
     point = job.point
     say(facts={f"gpu_cache_tokens:{job.index}": server.cache_tokens()})
+    phase("warmup")
     _warm_up(server, job)
     for repeat in range(1, point.repeats + 1):
+        phase("serve")
         reading, moved = server.load(job.flags(point.requests, str(repeat)))
+        phase("check")
         values = verdict.samples(reading, moved)
         for metric, value in values.items():
             say(metric=metric, value=value, point=job.index)
@@ -179,6 +183,7 @@ def main(scratch: Path) -> None:
     for job in _jobs(points, scratch):
         by_server.setdefault(commands.engine_flags(job.point, job.model), []).append(job)
     for flags, jobs in by_server.items():
+        phase("load")
         with serving(flags, scratch, env) as server:
             for job in jobs:
                 _measure(server, job)

@@ -3,7 +3,7 @@
 let
   arm = specialisation: system: {
     inherit specialisation;
-    name = system.testbed.iommu.variant;
+    name = system.testbed.iommu.arm.name or system.testbed.iommu.variant;
     kernel = "${system.system.build.kernel}/${system.system.boot.loader.kernelFile}";
     initrd = "${system.system.build.initialRamdisk}/${system.system.boot.loader.initrdFile}";
     cmdline = toString ([ "init=${system.system.build.toplevel}/init" ] ++ system.boot.kernelParams);

@@ -45,7 +45,10 @@ let
   strayWords = lib.filter setsMode (lib.subtractLists ownWords config.boot.kernelParams);
 in
 {
-  imports = [ ./options.nix ];
+  imports = [
+    ./arms.nix
+    ./options.nix
+  ];
 
   config = lib.mkIf cfg.enable {
     assertions = common.assertions [
@@ -64,7 +67,10 @@ in
     ];
 
     testbed.iommu = {
-      kernelParams = requests.${cfg.variant}.params or [ ];
+      kernelParams =
+        requests.${cfg.variant}.params or [ ]
+        ++ cfg.arm.params.${cfg.platform} or [ ]
+        ++ cfg.arm.params.all or [ ];
       arms = lib.attrNames (lib.filterAttrs (_: asked: asked.refusal == null) requests);
       notes = lib.concatLists (
         lib.mapAttrsToList (
@@ -74,7 +80,7 @@ in
     };
 
     # The last word is how `testbed switch` tells the entries apart.
-    boot.kernelParams = ownWords ++ [ "testbed.variant=${cfg.variant}" ];
+    boot.kernelParams = ownWords ++ [ "testbed.variant=${cfg.arm.name or cfg.variant}" ];
 
     boot.kernelPatches = lib.optional cfg.acsOverride.enable {
       name = "acs-override";

@@ -62,6 +62,23 @@ in
       description = "Folders whose `modules/variants.toml` adds variants of your own.";
     };
 
+    studies = mkOption {
+      type = types.listOf types.path;
+      default = [ ];
+      example = lib.literalExpression "[ ./studies/mine.toml ]";
+      description = ''
+        Study files. Each arm that declares a kernel, a driver, kernel parameters or module options
+        gets a specialisation.
+      '';
+    };
+
+    arm = mkOption {
+      type = types.attrsOf types.raw;
+      default = { };
+      internal = true;
+      description = "In the specialisation of such an arm, what it declares.";
+    };
+
     kernelParams = derived (types.listOf types.str) "What `variant` asks of the kernel.";
     arms = derived (types.listOf types.str) "The variants that this deployment can boot.";
     notes = derived (types.listOf types.str) ''

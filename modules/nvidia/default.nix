@@ -13,7 +13,14 @@ let
   release = cfg.releases.${cfg.version} or null;
   conflict = gpus.driverConflict cfg.generation cfg.module cfg.version;
 
+  armDriver = config.testbed.iommu.arm.driver or null;
+  armBuild = config.testbed.iommu.arm.nvidia or null;
+
   assertions = common.assertions [
+    {
+      assertion = armBuild != null -> cfg.module == "open";
+      message = "testbed.nvidia.module: an arm patches the open module, and this machine has the other.";
+    }
     {
       assertion = conflict == null;
       message = "testbed.nvidia: ${conflict}.";
@@ -45,6 +52,15 @@ let
     }
   );
 
+  patched = driver // {
+    open = driver.open.overrideAttrs (old: {
+      patches = old.patches or [ ] ++ armBuild.patches;
+      postPatch =
+        old.postPatch or ""
+        + "\nsed s/@build@/${armBuild.identity}/ ${../patches/nvidia-build.c} >>kernel-open/nvidia/nv.c";
+    });
+  };
+
   inherit (config.hardware.nvidia.package) fabricmanager;
   fabricSettings = (pkgs.formats.keyValue { }).generate "fabricmanager.conf" (
     lib.genAttrs [ "DATABASE_PATH" "TOPOLOGY_FILE_PATH" ] (
@@ -58,6 +74,7 @@ in
 
   config = lib.mkMerge [
     { testbed.nvidia.releases = import ./releases.nix; }
+    { testbed.nvidia.version = mkIf (armDriver != null) (lib.mkForce armDriver); }
     (mkIf cfg.enable { inherit assertions; })
 
     # With a bad choice nixpkgs would throw first, and the reason above would never be shown.
@@ -69,7 +86,7 @@ in
       hardware.graphics.enable = true;
 
       hardware.nvidia = {
-        package = driver;
+        package = if armBuild == null then driver else patched;
         open = cfg.module == "open";
         gsp.enable = cfg.gsp;
         nvidiaPersistenced = cfg.persistence;

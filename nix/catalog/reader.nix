@@ -46,12 +46,16 @@ rec {
     entries.${fold name}
     or (throw "There is no ${noun} '${name}'. Choose from: ${concatStringsSep ", " (attrNames entries)}.");
 
+  readText =
+    path:
+    replaceStrings [ byteOrderMark "\r\r\n" "\r\n" "\r" ] [ "" "\n" "\n" "\n" ] (
+      builtins.readFile path
+    );
+
   readToml =
     path:
     builtins.addErrorContext "while reading ${toString path}, which must be TOML in UTF-8" (
-      fromTOML (
-        replaceStrings [ byteOrderMark "\r\r\n" "\r\n" "\r" ] [ "" "\n" "\n" "\n" ] (builtins.readFile path)
-      )
+      fromTOML (readText path)
     );
 
   check =

@@ -32,6 +32,7 @@ class ActionModule(ActionBase):
                 "host": {},
                 "data_dir": {},
                 "acs": {"type": "bool"},
+                "study": {},
                 "nvidia": {"type": "dict"},
                 "argv": {"type": "list", "elements": "str"},
                 "lines": {"type": "list", "elements": "str"},

@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.logs import OWN, disguises, parse, text_of, values
 
-from iommu_testbed.cli.import_log import TOOLS
-from iommu_testbed.logs import LogError
+from iommu_testbed.logs import LogError, tools
+
+# A table is not a program's output, and test_table.py has its properties.
+TOOLS = set(tools.TOOLS) - {"csv"}
 
 LOGS = {f"{p.parent.name}/{p.name}": text_of(p) for p in sorted(OWN.glob("*/*"))}
 _TOKEN = re.compile(r'"[^"\n]*"|[\w.+-]+|\S')

@@ -9,8 +9,10 @@ import platform
 
 import pytest
 from support import chroot
+from support.catalogue import write
 
 from iommu_testbed.catalog.hosts import host
+from iommu_testbed.catalog.study_file import read_study
 
 pytestmark = pytest.mark.full
 
@@ -74,6 +76,22 @@ def test_the_acs_patch_becomes_a_held_kernel_package(node):
     assert "acs_pretend_setup" in node.shell(f"cat /boot/System.map-{KERNEL}-acs")
     assert chroot.selections(node.root)[f"linux-image-{KERNEL}-acs"] == "hold"
     assert boot_status(node)["entries"]["acs-override"]["kernel"] == f"{KERNEL}-acs"
+    assert node.run("provision", "--tags=kernel,boot", **options).changed == 0
+
+
+def test_a_studys_kernel_is_built_once_and_carries_its_identity(node):
+    patch = "--- /dev/null\n+++ b/mine\n@@ -0,0 +1 @@\n+{{ not a template }}\n"
+    write(node.folder, "mine.patch", patch)
+    arm = 'kernel = { patches = ["mine.patch"], config = ["CONFIG_HZ_1000=y", "CONFIG_HZ_250=n"] }'
+    text = f'arms = ["off", {{ name = "b", variant = "off", {arm} }}]\nexperiments.a.benchmark = "nvme"'
+    study = write(node.folder, "study.toml", text)
+    options = {"testbed_study": str(study), "testbed_kernel_acs_config": "/root/tiny.config"}
+    node.run("provision", "--tags=kernel,boot", **options)
+    identity = read_study(study).arms[1].build.identity
+    config = node.shell(f"cat /boot/config-{KERNEL}-{identity}")
+    assert f'CONFIG_BUILD_SALT="testbed-build-{identity}"' in config and "CONFIG_HZ=1000" in config
+    assert node.shell(f"cat /srv/iommu-testbed/kernel/{identity}/0001.patch") == patch
+    assert f"{KERNEL}-{identity}" in boot_status(node)["kernels"]
     assert node.run("provision", "--tags=kernel,boot", **options).changed == 0
 
 

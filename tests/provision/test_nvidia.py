@@ -6,6 +6,7 @@ import pytest
 from support import chroot
 
 from iommu_testbed.catalog.hosts import host
+from iommu_testbed.catalog.study_file import read_study
 
 pytestmark = pytest.mark.full
 
@@ -35,6 +36,24 @@ def test_the_open_module_compiles_against_the_pinned_kernel(node):
 
 def test_a_second_run_changes_nothing(node):
     assert node.run("provision", SKIP).changed == 0
+
+
+def test_an_arms_patched_module_compiles_beside_the_stock_one(node):
+    last = node.shell("tail -n 1 /usr/src/nvidia-current-open-*/nvidia/nv-dma.c")
+    line = node.shell("cat /usr/src/nvidia-current-open-*/nvidia/nv-dma.c | wc -l").strip()
+    name = "kernel-open/nvidia/nv-dma.c"
+    hunk = f'@@ -{line} +{line},2 @@\n {last}+MODULE_INFO(mine, "patched");\n'
+    (node.folder / "mine.patch").write_text(f"--- a/{name}\n+++ b/{name}\n{hunk}")
+    arms = '["off", { name = "b", variant = "off", nvidia_patches = ["mine.patch"] }]'
+    (study := node.folder / "s.toml").write_text(f'arms = {arms}\nexperiments.a.benchmark = "nvme"')
+    node.run("provision", "--tags=nvidia", testbed_study=str(study))
+    assert node.run("provision", "--tags=nvidia", testbed_study=str(study)).changed == 0
+
+    show = f"modinfo -k {KERNEL} nvidia-current-open"
+    choose = f"/usr/local/lib/iommu-testbed-nvidia/choose.sh {read_study(study).arms[1].nvidia_build.identity} {KERNEL}"
+    chosen = node.shell(f"unshare -m --propagation unchanged sh -c '{choose} && {show}'")
+    assert "testbed_build" in chosen and re.search(r"mine: +patched", chosen)
+    assert "testbed_build" not in node.shell(show)
 
 
 def test_a_desktop_keeps_the_driver_that_it_has(node):

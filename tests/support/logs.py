@@ -1,10 +1,10 @@
 """Reads logs as `testbed import` does, and spoils them as terminals and launchers do."""
 
-import importlib
 import re
 
 from support.command import ROOT
 
+from iommu_testbed.logs.tools import parse as parse
 from iommu_testbed.system.text import clean
 
 OWN = ROOT / "tests/logs/data"
@@ -28,11 +28,6 @@ PREFIXES = (
 
 def text_of(path):
     return clean(path.read_bytes())
-
-
-def parse(tool, text, **options):
-    module = importlib.import_module(f"iommu_testbed.logs.{tool.replace('-', '_')}")
-    return module.parse(text, **options)
 
 
 def values(reading, metric, **where):

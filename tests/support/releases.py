@@ -43,15 +43,16 @@ def with_qemu(release):
     return {"PATH": f"{qemu_folder(release)}:{os.environ['PATH']}"}
 
 
-def node_image_with(catalog, packages, *, without=(), script=""):
+def node_image_with(catalog, packages, *, without=(), script="", first_kernel="*"):
     """A disk like the node image, locked today, with more packages and without some files."""
     folder = shutil.copytree(ROOT / "images/node", catalog / "images/mine", symlinks=True)
     definition, more = folder / "image.toml", "".join(f'"{name}", ' for name in packages)
     definition.write_text(definition.read_text().replace('"udhcpc",', f'{more}"udhcpc",'))
     for name in without:
         (folder / "root" / name).unlink()
-    with (folder / "configure.sh").open("a") as file:
-        file.write(script)
+    configure = folder / "configure.sh"
+    chosen = f"cd /usr/lib/modules && echo {first_kernel}"
+    configure.write_text(configure.read_text().replace("ls /usr/lib/modules", chosen) + script)
     for command in ("lock", "mine"), ("build", "mine", "--out", catalog / "built"):
         done = run_testbed("image", *command, env={"TESTBED_CATALOG": catalog})
         assert done.returncode == 0, done.stderr

@@ -62,12 +62,13 @@ bool Params::flag(const std::string& key) const {
     return text(key) == "true";
 }
 
-std::vector<size_t> Params::selection(const std::string& key,
-                                      const std::vector<std::string>& names) const {
+std::vector<size_t> Params::selection(const std::string& key, const std::vector<std::string>& names,
+                                      size_t apart) const {
     std::vector<size_t> chosen;
     std::string choices = "one of all";
     for (size_t i = 0; i < names.size(); ++i) {
-        if (text(key) == "all" || text(key) == names[i]) chosen.push_back(i);
+        const bool in_all = text(key) == "all" && i + apart < names.size();
+        if (in_all || text(key) == names[i]) chosen.push_back(i);
         choices += ", " + names[i];
     }
     if (chosen.empty()) reject(key, choices);

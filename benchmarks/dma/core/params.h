@@ -19,9 +19,9 @@ public:
     size_t power_of_two(const std::string& key, size_t least) const;
     bool flag(const std::string& key) const;
 
-    // The positions in `names` that the value selects: one name, or `all`.
-    std::vector<size_t> selection(const std::string& key,
-                                  const std::vector<std::string>& names) const;
+    // The positions in `names` that the value selects: one name, or `all` but the last `apart`.
+    std::vector<size_t> selection(const std::string& key, const std::vector<std::string>& names,
+                                  size_t apart = 0) const;
 
     // The powers of two from `min_bytes` to `max_bytes`, `factor` apart.
     std::vector<size_t> sizes(size_t least, size_t factor = 2) const;

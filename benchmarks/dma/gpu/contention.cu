@@ -137,10 +137,12 @@ void run_contention(const Params& params, Report& report) {
     }
     const DeviceMemory shared = device_memory(sizeof(Shared));
     const Stream stream = make_stream();
+    begin_phase("contend");
     // A fixed count, since a maximum grows with the number of reads.
     const auto means = sample_in_rounds(cells.size(), StopRule::exactly(kRounds), [&](size_t cell) {
         return visit(cells[cell], reinterpret_cast<Shared*>(shared.get()), stream.get());
     });
+    begin_phase("check");
 
     for (size_t i = 0; i < cells.size(); ++i) {
         const Cell& cell = cells[i];

@@ -1,5 +1,6 @@
 #include "gpu/copier.h"
 
+#include "core/failure.h"
 #include "core/sampler.h"
 
 namespace dma {
@@ -39,6 +40,24 @@ double Copier::issue(const char* source, char* destination, const Moves& moves, 
     return (now_us() - start) / moves.size();
 }
 
+// The CPU has done its part before the clock starts, so only the engine and the link are timed.
+double Copier::issue_gated(const Moves& moves, size_t bytes) {
+    const cudaMemcpyKind kind = to_device_ ? cudaMemcpyHostToDevice : cudaMemcpyDeviceToHost;
+    const cudaStream_t stream = stream_.get();
+    gate_.close(stream);
+    CUDA(cudaEventRecord(start_.get(), stream));
+    for (const Move move : moves) {
+        CUDA(cudaMemcpyAsync(destination_ + move.to * bytes, source_ + move.from * bytes, bytes,
+                             kind, stream));
+    }
+    CUDA(cudaEventRecord(end_.get(), stream));
+    gate_.await(stream);
+    gate_.open();
+    CUDA(cudaStreamSynchronize(stream));
+    if (!gate_.held()) throw Unsupported("the driver cannot hold these copies back");
+    return elapsed_us(start_, end_) / moves.size();
+}
+
 // Touches the host pages as earlier loops would have, and then the driver's path for this size.
 // Its device side is a place that no warmed pattern uses, so it cannot deliver the right bytes.
 void Copier::warm_up(const Copies& copies) {
@@ -64,7 +83,9 @@ double Copier::time(Copies copies, bool thorough) {
     }
     if (copies.warm_bytes) warm_up(copies);
 
-    const double time = issue(source_, destination_, copies.moves, bytes, copies.async);
+    const double time = copies.gated
+                            ? issue_gated(copies.moves, bytes)
+                            : issue(source_, destination_, copies.moves, bytes, copies.async);
 
     if (to_device_) {
         checker_.verify(destination_, written, bytes);

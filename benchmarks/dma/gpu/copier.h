@@ -3,6 +3,7 @@
 
 #include "core/patterns.h"
 #include "gpu/checker.h"
+#include "gpu/gate.h"
 #include "gpu/runtime.h"
 
 namespace dma {
@@ -12,6 +13,7 @@ struct Copies {
     size_t bytes;
     bool async;
     size_t warm_bytes = 0;  // Of the host buffer, to be put in the IOTLB beforehand.
+    bool gated = false;     // Queued first, and then timed by the GPU.
 };
 
 class Copier {
@@ -33,11 +35,14 @@ private:
     void warm_up(const Copies& copies);
     double issue(const char* source, char* destination, const Moves& moves, size_t bytes,
                  bool async);
+    double issue_gated(const Moves& moves, size_t bytes);
 
     char *source_, *destination_;
     bool to_device_;
     Stream stream_ = make_stream();
     Checker checker_;
+    Gate gate_;
+    Event start_ = make_event(), end_ = make_event();
 };
 
 }  // namespace dma

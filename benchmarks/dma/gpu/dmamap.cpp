@@ -77,12 +77,13 @@ void count_events(Lifecycle& lifecycle, const std::vector<Cell>& cells, Report& 
             counters.try_emplace(entry.first, entry.second.first, entry.second.second);
         });
     }
-    if (counters.empty()) return;
     for (const Cell& cell : cells) {
         lifecycle.run(cell.memory, cell.bytes, [&](const std::string& phase, const auto& work) {
             std::map<std::string, uint64_t> before;
             for (const auto& [metric, counter] : counters) before[metric] = counter.count();
+            begin_phase(phase + " memory=" + cell.memory + " bytes=" + std::to_string(cell.bytes));
             work();
+            begin_phase("check");
             for (const auto& [metric, counter] : counters) {
                 report.sample(metric, counter.count() - before[metric], cell.where(phase));
             }
@@ -110,6 +111,8 @@ void run_dmamap(const Params& params, Report& report) {
             cells.push_back({memory, bytes, {}});
         }
     }
+    // Marks would slow the timed lives, so the probes see one further life of each cell.
+    begin_phase("warmup");
     sample_in_rounds(cells.size(), stop_rule(params, 0.5), [&](size_t index) {
         Cell& cell = cells[index];
         double total = 0;
@@ -128,6 +131,7 @@ void run_dmamap(const Params& params, Report& report) {
             report.sample("time", median(times), cell.where(phase));
         }
     }
+    begin_phase("check");
     count_events(lifecycle, cells, report);
 }
 

@@ -3,6 +3,7 @@
 #include "core/sampler.h"
 #include "gpu/device.cuh"
 #include "gpu/fetcher.h"
+#include "gpu/gate.h"
 
 namespace dma {
 namespace {
@@ -81,48 +82,26 @@ private:
     }
 };
 
-enum Gate : unsigned { closed, waiting, opened, abandoned };
-
-// Holds its stream until the host opens the gate. It gives up rather than deadlock where a launch
-// blocks the host, as it does under a debugger or once the driver's queue is full.
-__global__ void gate_kernel(const volatile unsigned* command, volatile unsigned* state) {
-    *state = waiting;
-    __threadfence_system();
-    for (const uint64_t start = now_ns(); *command != opened;) {
-        if (now_ns() - start < 1'000'000'000) continue;
-        *state = abandoned;
-        return;
-    }
-}
-
 // The graph is launched ahead of need, behind a gate. Submission is one store by the host.
 class Prelaunch : public Graph {
 public:
     using Graph::Graph;
 
     double fetch(size_t index) override {
-        constexpr size_t apart = 32;  // On different cache lines.
-        volatile unsigned &command = gate_.host<unsigned>()[0],
-                          &state = gate_.host<unsigned>()[apart];
-        command = closed;
-        state = closed;
-        gate_kernel<<<1, 1, 0, work_.stream>>>(gate_.mapped<unsigned>(),
-                                               gate_.mapped<unsigned>() + apart);
-        CUDA(cudaGetLastError());
+        gate_.close(work_.stream);
         CUDA(cudaGraphLaunch(graphs_[index].get(), work_.stream));
-        while (state == closed && !finished(work_.stream)) {
-        }
+        gate_.await(work_.stream);
 
         const double start = now_us();
-        command = opened;
+        gate_.open();
         CUDA(cudaStreamSynchronize(work_.stream));
         const double time = now_us() - start;
-        if (state != waiting) throw Unsupported("the driver cannot hold this graph back");
+        if (!gate_.held()) throw Unsupported("the driver cannot hold this graph back");
         return time;
     }
 
 private:
-    HostMemory gate_{kPage};
+    Gate gate_;
 };
 
 }  // namespace

@@ -85,6 +85,7 @@ void run_iotlb(const Params& params, Report& report) {
     const bool shuffled = params.text("order") == "random";
     Chaser chaser;
     std::mt19937_64 random;
+    begin_phase("chase");
     const auto visits = sample_in_rounds(sizes.size(), stop_rule(params, 0.5), [&](size_t cell) {
         const std::vector<size_t> stops = ring_offsets(sizes[cell], stride, shuffled, random);
         for (size_t i = 0; i < stops.size(); ++i) {
@@ -94,6 +95,7 @@ void run_iotlb(const Params& params, Report& report) {
         return chaser.hop_ns(memory.mapped(), stops);
     });
 
+    begin_phase("check");
     std::vector<double> curve;
     for (size_t i = 0; i < sizes.size(); ++i) {
         curve.push_back(median(visits[i]));

@@ -16,6 +16,7 @@ namespace {
 
 const std::vector<std::string> kMethods{"loop",   "batch",    "graph", "prelaunch",
                                         "gather", "resident", "hybrid"};
+const std::vector<std::string> kMemories{"pinned", "registered", "huge"};
 constexpr std::unique_ptr<Fetcher> (*kFactories[])(const Workload&){
     loop_fetcher,   batch_fetcher,    graph_fetcher, prelaunch_fetcher,
     gather_fetcher, resident_fetcher, hybrid_fetcher};
@@ -123,7 +124,9 @@ void run_kvfetch(const Params& params, Report& report) {
         throw Failure(Exit::input, "One fetch may be at most 2 GiB. Lower blocks or max_bytes.");
     }
     const size_t pool = std::max(kLeastPool, 2 * blocks * sizes.back());
-    const HostMemory source(pool);
+    const std::string& kind = kMemories[params.selection("memory", kMemories).front()];
+    const HostMemory source = host_memory(kind, pool);
+    report.facts({{kind + "_pages", source.backing()}});
     const DeviceMemory destination = device_memory(pool);
     Copier copier(source.host(), destination.get(), pool, true);
     Checker checker;
@@ -147,6 +150,7 @@ void run_kvfetch(const Params& params, Report& report) {
 
     // The ceiling is one more cell, so that it meets the same machine as the fetches do.
     report.progress("Fetching alone");
+    begin_phase("fetch");
     std::vector<double> steps;
     const auto visits =
         sample_in_rounds(cells.size() + 1, stop_rule(params, kUndisturbed), [&](size_t i) {
@@ -165,10 +169,13 @@ void run_kvfetch(const Params& params, Report& report) {
         report.sample("share_of_ceiling", bandwidth / ceiling * 100, cells[i].where);
     }
 
+    begin_phase("check");
     if (!params.flag("beside_compute")) return;
     report.progress("Fetching beside compute");
     Compute compute;
+    begin_phase("fetch_beside_compute");
     for (Cell& cell : cells) report_beside(cell, compute, report);
+    begin_phase("check");
 }
 
 }  // namespace dma

@@ -12,19 +12,14 @@
 namespace dma {
 namespace {
 
-const std::vector<std::string> kMemories{"pinned", "pageable", "huge"};
+const std::vector<std::string> kMemories{"pinned", "pageable", "huge", "registered"};
 const std::vector<std::string> kDirections{"h2d", "d2h"};
-const std::vector<std::string> kCalls{"sync", "async"};
+const std::vector<std::string> kCalls{"sync", "async", "gated"};
 
 struct Series {
-    bool async;
+    bool async, gated;
     Fields params;
 };
-
-HostMemory host_memory(const std::string& kind, size_t bytes) {
-    if (kind == "pinned") return HostMemory(bytes);
-    return kind == "huge" ? HostMemory(bytes, 2 * MiB, true) : HostMemory(bytes, kPage, false);
-}
 
 size_t capacity_for(size_t bytes) { return std::max(bytes * kRegions, Copier::kLargeCopy); }
 
@@ -51,10 +46,10 @@ void sweep(Copier& copier, const std::vector<size_t>& sizes, const Fields& where
            const StopRule& rule, const Params& params, Report& report) {
     std::vector<Series> series;
     std::vector<CopyPlan> plans;
-    for (const size_t call : params.selection("call", kCalls)) {
+    for (const size_t call : params.selection("call", kCalls, 1)) {
         for (const size_t pattern : params.selection("pattern", kPatterns)) {
             const Fields names{{"call", kCalls[call]}, {"pattern", kPatterns[pattern]}};
-            series.push_back({kCalls[call] == "async", where + names});
+            series.push_back({kCalls[call] != "sync", kCalls[call] == "gated", where + names});
             for (const size_t bytes : sizes) {
                 plans.emplace_back(Pattern(pattern), bytes, series.back().async,
                                    params.count("loops") > 0);
@@ -69,10 +64,12 @@ void sweep(Copier& copier, const std::vector<size_t>& sizes, const Fields& where
         steps.push_back(cpu_step_ns());
         const bool first = visited[cell]++ == 0;
         if (cell == plans.size()) return copier.time_large(first);
-        return copier.time({plans[cell].next(random), sizes[cell % sizes.size()],
-                            series[cell / sizes.size()].async, plans[cell].warm_bytes()},
+        const Series& its = series[cell / sizes.size()];
+        return copier.time({plans[cell].next(random), sizes[cell % sizes.size()], its.async,
+                            plans[cell].warm_bytes(), its.gated},
                            first);
     });
+    begin_phase("check");
     report.raw(where + Fields{{"bytes", Copier::kLargeCopy}}, visits.back());
     report.sample("peak_bandwidth", Copier::kLargeCopy / estimate(visits.back()) / 1e3, where);
     report_cpu_clock(steps, where, report);
@@ -120,7 +117,7 @@ void compare_with_bare_loop(Copier& copier, char* host, char* device, bool to_de
 }  // namespace
 
 void run_memcpy(const Params& params, Report& report) {
-    const auto memories = params.selection("memory", kMemories);
+    const auto memories = params.selection("memory", kMemories, 1);
     const auto directions = params.selection("direction", kDirections);
     const size_t loops = params.count("loops");
     const StopRule rule =
@@ -129,6 +126,11 @@ void run_memcpy(const Params& params, Report& report) {
 
     for (const size_t memory : memories) {
         const std::string& kind = kMemories[memory];
+        if (kind == "pageable" && params.text("call") == "gated") {
+            report.note("Skipped gated copies of pageable memory: the CPU takes part in those.");
+            continue;
+        }
+        begin_phase("setup");
         // Drops the largest sizes until both buffers fit.
         for (auto sizes = params.sizes(kWord); !sizes.empty(); sizes.pop_back()) {
             const size_t capacity = capacity_for(sizes.back());
@@ -145,6 +147,7 @@ void run_memcpy(const Params& params, Report& report) {
                     const Fields where{{"memory", kind}, {"direction", kDirections[direction]}};
                     const bool to_device = kDirections[direction] == "h2d";
                     Copier copier(host.host(), device.get(), capacity, to_device);
+                    begin_phase("copy memory=" + kind + " direction=" + kDirections[direction]);
                     sweep(copier, sizes, where, rule, params, report);
                     if (!params.flag("self_check")) continue;
                     compare_with_bare_loop(copier, host.host(), device.get(), to_device, where,

@@ -75,6 +75,11 @@ bool unless_unsupported(const std::string& what, Report& report,
     }
 }
 
+HostMemory host_memory(const std::string& kind, size_t bytes) {
+    if (kind == "pinned") return HostMemory(bytes);
+    return HostMemory(bytes, kind == "huge" ? 2 * MiB : kPage, kind != "pageable");
+}
+
 StopRule stop_rule(const Params& params, double quantile, size_t parts) {
     // Nine is the fewest visits whose median has an interval that survives one outlier on each
     // side.

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "core/params.h"
+#include "core/phases.h"
 #include "core/report.h"
 #include "core/sampler.h"
+#include "gpu/runtime.h"
 
 namespace dma {
 
@@ -20,6 +22,9 @@ bool unless_unsupported(const std::string& what, Report& report, const std::func
 
 // From the parameters `tolerance_percent` and `budget_s`; the budget is shared among `parts`.
 StopRule stop_rule(const Params& params, double quantile, size_t parts = 1);
+
+// `kind` is pinned, pageable, registered (small pages) or huge.
+HostMemory host_memory(const std::string& kind, size_t bytes);
 
 void run_memcpy(const Params& params, Report& report);
 void run_kvfetch(const Params& params, Report& report);

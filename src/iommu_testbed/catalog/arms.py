@@ -1,12 +1,12 @@
 """Arms: a variant, and all else in which one side of a comparison may differ from another."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from iommu_testbed.catalog.benchmarks import Value
-from iommu_testbed.catalog.reader import AnyCase, Name, Table
+from iommu_testbed.catalog.reader import AnyCase, Name, Platform, Table
 from iommu_testbed.catalog.variants import CURRENT, Evidence, KernelWord, Software, Variant
 from iommu_testbed.system.formats import Sparse
 from iommu_testbed.system.hashes import digest
@@ -19,6 +19,7 @@ Identifier = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$
 Module = Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_-]*$")]
 Option = Annotated[str, StringConstraints(pattern=r'^CONFIG_\w+=(\w+|"[ !#-~]*")$')]
 Release = Annotated[str, StringConstraints(pattern=r"^\d+\.\d+[A-Za-z0-9_.+~-]*$")]
+Words = dict[Platform | Literal["all"], list[KernelWord]]
 
 
 class Patch(Table):
@@ -74,7 +75,7 @@ class Arm(Table, Sparse):
     nodes: list[str] = []
     """Nodes that stand for this arm as they are, with no reboot."""
     kernel: Release | Build | None = None
-    params: list[KernelWord] = []
+    params: list[KernelWord] | Annotated[Words, AnyCase] = []
     modules: dict[Module, dict[Identifier, Value]] = {}
     nvidia_patches: list[Patch] = []
     driver: str | None = Field(None, pattern=r"^\d+(\.\d+){1,2}$")
@@ -124,10 +125,13 @@ class Arm(Table, Sparse):
     def nvidia_build(self) -> Build | None:
         return Build(patches=self.nvidia_patches) if self.nvidia_patches else None
 
-    def words(self) -> list[str]:
-        """The kernel parameters that it adds to its variant's."""
-        words = [*self.params, *(f"{m}.{option}={value}" for m, option, value in self._options())]
-        return words + [f"testbed.nvidia={b.identity}" for b in [self.nvidia_build] if b]
+    def words(self) -> Words:
+        """The kernel parameters that it adds to its variant's, by platform."""
+        words: Words = {**self.params} if isinstance(self.params, dict) else {"all": self.params}
+        more = [f"{module}.{option}={value}" for module, option, value in self._options()]
+        more += [f"testbed.nvidia={self.nvidia_build.identity}"] if self.nvidia_build else []
+        words["all"] = [*words.get("all", []), *more]
+        return {platform: its for platform, its in words.items() if its}
 
     def extend(self, base: Variant) -> Variant:
         """Its variant, with all that it declares about the boot, so that the judge proves that."""
@@ -144,7 +148,7 @@ class Arm(Table, Sparse):
         own: dict[str, Any] = {
             "name": self.requested,
             "base": base.name,
-            "params": {"all": self.words()},
+            "params": self.words(),
             "evidence": evidence,
             "software": software if software != Software() else None,
         }

@@ -11,7 +11,7 @@ from iommu_testbed.catalog import hosts
 from iommu_testbed.catalog.roots import builtin_root
 from iommu_testbed.catalog.variants import variant_or_current
 from iommu_testbed.errors import InputError, MissingError, TestbedError
-from iommu_testbed.provision import driver
+from iommu_testbed.provision import builds, driver
 from iommu_testbed.provision.connection import AnsibleMachine, output
 from iommu_testbed.provision.entries import plan
 from iommu_testbed.provision.facts import probe
@@ -31,6 +31,7 @@ def facts(
     host: str | None = None,
     data_dir: str | None = None,
     acs: bool = False,
+    study: str = "",
     nvidia: Mapping[str, Any] | None = None,
 ) -> Result:
     """The node's state and, given a host of the catalogue, the plan for it."""
@@ -46,6 +47,9 @@ def facts(
         planned = plan(described, node, acs=acs)
         chosen = driver.choose(described, node, planned.driver, driver.Wishes(**nvidia or {}))
         found |= asdict(planned) | {"nvidia": chosen and asdict(chosen)}
+        patched = builds.modules(planned, study, is_open=bool(chosen and chosen.open))
+        found["built_kernels"] = list(map(asdict, builds.kernels(planned, study, acs=acs)))
+        found["built_modules"] = [asdict(each) | {"names": [*each.files]} for each in patched]
         found["host"] = described.model_dump(mode="json")
     return {"ansible_facts": {"testbed": found}}
 

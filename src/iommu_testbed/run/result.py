@@ -9,7 +9,7 @@ from typing import Any
 from iommu_testbed import __version__
 from iommu_testbed.bundle.model import Manifest, Peer, Sample, Status
 from iommu_testbed.bundle.store import peer_folder
-from iommu_testbed.catalog.benchmarks import Params
+from iommu_testbed.catalog.benchmarks import WALL_TIME, Benchmark, Metric, Params
 from iommu_testbed.catalog.settings import Settings, points
 from iommu_testbed.catalog.variants import CURRENT, variant_or_current
 from iommu_testbed.run.measure import Measurement
@@ -63,6 +63,14 @@ def _unmeasured(settings: Settings, results: Sequence[Measurement]) -> list[str]
     ]
 
 
+def _metrics(benchmark: Benchmark, results: Sequence[Measurement]) -> dict[str, Metric]:
+    """In the order in which a report leads with them. A command's own numbers beat its time."""
+    found = benchmark.metrics | {k: m for r in results for k, m in r.output.metrics.items()}
+    if benchmark.runtime == "command":
+        found[WALL_TIME] = found.pop(WALL_TIME)
+    return found
+
+
 def _definitions(booted: Booted) -> dict[str, dict[str, Any]]:
     """The variants that were proven, so that a reviewer can judge them without the catalogue."""
     hosts = filter(None, (member.machine.info.host for member in booted.members))
@@ -109,7 +117,7 @@ def assemble(
         params=request.settings,
         env=dict(request.env),
         command=benchmark.command,
-        metrics=benchmark.metrics | {k: m for r in results for k, m in r.output.metrics.items()},
+        metrics=_metrics(benchmark, results),
         axes=benchmark.axes,
         pins=records[0].pins,
         facts=records[0].facts,

@@ -176,7 +176,7 @@ def _method(plan: Plan) -> dict[str, object]:
         "nodes": sorted(map(target_of, plan.nodes())),
         "arms": [" ".join(filter(None, (a.name, a.variant, a.on))) for a in study.arms],
         **{f"arms.{a.name}.{key}": v for a in study.arms for key, v in a.declared().items()},
-        **{f"arms.{a.name}.params": " ".join(a.words()) for a in study.arms if a.words()},
+        **{f"arms.{a.name}.params": a.words() for a in study.arms if a.words()},
         "probes": sorted(study.probes),
         "sequential": study.sequential,
         "seed": study.seed,

@@ -104,7 +104,13 @@ def with_commands(study: Study, folder: Path) -> Study:
                 )
             entry = as_benchmark(command, folder)
             about = experiment.description or entry.description
-            own = {"benchmark": entry.name, "command": None, "description": about}
+            leading = experiment.metrics or ([] if entry.parse else [*entry.metrics])
+            own = {
+                "benchmark": entry.name,
+                "command": None,
+                "description": about,
+                "metrics": leading,
+            }
             experiments[name] = experiment.model_copy(update=own)
     return study.model_copy(update={"experiments": experiments})
 

@@ -5,7 +5,8 @@
     tasks_from: install.yml
   vars:
     testbed_common_packages: >-
-      {{ ['python3-venv', 'ca-certificates'] + (testbed_cli_gpu_packages if testbed_node.host.gpu else []) }}
+      {{ ['python3-venv', 'ca-certificates'] + (testbed_cli_gpu_packages + testbed_cli_tools
+         if testbed_node.host.gpu else []) }}
 
 - name: Make room for results
   ansible.builtin.import_role:

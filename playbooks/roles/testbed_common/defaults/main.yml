@@ -6,3 +6,4 @@ testbed_variant: ""
 testbed_device: ""
 testbed_reboot: false
 testbed_kernel_acs: false
+testbed_study: ""

@@ -3,7 +3,7 @@
   ansible.builtin.import_role:
     name: testbed_boot
     tasks_from: keep_default.yml
-  when: testbed_kernel_packages[0] not in testbed_node.packages or testbed_kernel_acs_missing | bool
+  when: testbed_kernel_packages[0] not in testbed_node.packages or testbed_kernel_lacking | length > 0
   tags: boot
 
 # A driver that the node has already must be built for the pinned kernel too, and that needs its headers.
@@ -16,9 +16,15 @@
       {{ testbed_kernel_packages
          + (testbed_kernel_headers if testbed_node.host.gpu or 'dkms' in testbed_node.packages else []) }}
 
-- name: Build the pinned kernel with the ACS patch
-  ansible.builtin.import_tasks: acs.yml
-  when: testbed_kernel_acs_missing | bool
+- name: Build the pinned kernel with each set of patches
+  ansible.builtin.include_tasks:
+    file: build.yml
+    apply:
+      tags: kernel
+  loop: "{{ testbed_node.built_kernels | selectattr('release', 'in', testbed_kernel_lacking) | list }}"
+  loop_control:
+    loop_var: testbed_kernel_build
+    label: "{{ testbed_kernel_build.release }}"
 
 - name: Hold the kernel
   ansible.builtin.import_role:
@@ -26,4 +32,4 @@
     tasks_from: hold.yml
   vars:
     testbed_common_hold: >-
-      {{ testbed_kernel_packages + (testbed_kernel_acs_packages if testbed_kernel_acs | bool else []) }}
+      {{ testbed_kernel_packages + testbed_kernel_built_packages }}

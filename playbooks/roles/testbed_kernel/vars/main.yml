@@ -7,11 +7,12 @@ testbed_kernel_packages: >-
   {{ testbed_kernel_parts[testbed_node.distribution]
      | map('regex_replace', '^(.+)$', 'linux-\1-' ~ testbed_node.kernel) }}
 
-testbed_kernel_acs_packages:
-  - linux-image-{{ testbed_node.acs_kernel }}
-  - linux-headers-{{ testbed_node.acs_kernel }}
-testbed_kernel_acs_missing: >-
-  {{ testbed_kernel_acs | bool and testbed_kernel_acs_packages is not subset(testbed_node.packages) }}
+testbed_kernel_built: "{{ testbed_node.built_kernels | map(attribute='release') | list }}"
+testbed_kernel_built_packages: >-
+  {{ ['linux-image-', 'linux-headers-'] | product(testbed_kernel_built) | map('join') | list }}
+testbed_kernel_lacking: >-
+  {{ testbed_kernel_built_packages | difference(testbed_node.packages)
+     | map('regex_replace', '^linux-[a-z]+-', '') | unique | list }}
 # Debian's is linux-source-6.12, Ubuntu's linux-source-6.8.0.
 testbed_kernel_source: >-
   linux-source-{{ testbed_node.kernel

@@ -88,3 +88,7 @@
         name: nvidia-fabricmanager
         enabled: true
       when: testbed_node.nvidia.fabric_manager
+
+- name: Build the patched modules of the study's arms
+  ansible.builtin.import_tasks: arms.yml
+  when: testbed_node.built_modules | length > 0 and not ansible_check_mode

@@ -23,7 +23,7 @@
     name: "{{ item }}"
     enabled: false
     state: "{{ 'stopped' if testbed_node.systemd else omit }}"
-  loop: [testbed-quiet.service, nix.mount]
+  loop: [testbed-nvidia.service, testbed-quiet.service, nix.mount]
   when: "'/etc/systemd/system/' ~ item in testbed_restore_found.paths"
 
 # Before the boot entries go: without them, GRUB would take the newest kernel.

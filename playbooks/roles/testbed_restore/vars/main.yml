@@ -9,9 +9,11 @@ testbed_restore_paths:
   - /etc/modprobe.d/iommu-testbed-vfio.conf
   - /etc/modules-load.d/iommu-testbed.conf
   - /etc/security/limits.d/iommu-testbed.conf
+  - /etc/systemd/system/testbed-nvidia.service
   - /etc/systemd/system/testbed-quiet.service
   - /opt/iommu-testbed
   - /usr/local/bin/testbed
+  - /usr/local/lib/iommu-testbed-nvidia
   - /usr/local/sbin/testbed-quiet
   - /usr/src/nvidia-current-550.163.01/patches/iommu-testbed-resize.patch
   - /usr/src/nvidia-current-open-550.163.01/patches/iommu-testbed-resize.patch

@@ -70,7 +70,7 @@ def _declared_kernel(node: str, variant: Variant, status: Status) -> str | None:
 
 def _check_module(machine: Machine, variant: Variant, kernel: str) -> None:
     for item in variant.evidence or []:
-        folder = f"/var/lib/iommu-testbed-nvidia/{item.value}/{kernel}"
+        folder = f"/usr/local/lib/iommu-testbed-nvidia/{item.value}/{kernel}"
         if item.file == NVIDIA_BUILD and machine.shell('test -d "$1"', folder).status != 0:
             lack = f"lacks the patched NVIDIA module of {variant.name} for Linux {kernel}"
             raise MissingError(f"{machine.info.target} {lack}.", _PROVISION)

@@ -13,18 +13,23 @@
     name: testbed_common
     tasks_from: data.yml
   vars:
-    testbed_common_folder: kernel
+    testbed_common_folder: kernel/{{ testbed_kernel_build.identity }}
 
-- name: Copy the ACS patch
+- name: Copy the patches
   ansible.builtin.copy:
-    src: "{{ testbed_checkout }}/modules/patches/acs-override.patch"
-    dest: "{{ testbed_node.data_dir }}/kernel/"
+    content: "{{ item.value }}"
+    dest: "{{ testbed_node.data_dir }}/kernel/{{ testbed_kernel_build.identity }}/{{ item.key }}"
     mode: "0644"
+  loop: "{{ testbed_kernel_build.files | dict2items }}"
+  loop_control:
+    label: "{{ item.key }}"
+  when: not ansible_check_mode
 
-- name: Build and install {{ testbed_node.acs_kernel }}
+- name: Build and install {{ testbed_kernel_build.release }}
   ansible.builtin.script:
     cmd: >-
-      build-acs-kernel.sh {{ testbed_node.data_dir }}/kernel {{ testbed_node.acs_kernel }}
+      build-kernel.sh {{ testbed_node.data_dir }}/kernel/{{ testbed_kernel_build.identity }}
+      {{ testbed_kernel_build.release }}
       {{ testbed_kernel_acs_source | default('/usr/src/' ~ testbed_kernel_source ~ '.tar.*', true) | quote }}
       {{ testbed_kernel_acs_config | default('/boot/config-' ~ testbed_node.kernel, true) | quote }}
   environment:

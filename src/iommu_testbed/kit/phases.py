@@ -1,0 +1,24 @@
+"""Tells the probes which part of a driver's life has begun."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def watched() -> bool:
+    """Whether anything listens. Of a node's ranks, the first speaks for all."""
+    return bool(os.environ.get("TESTBED_PHASES")) and os.environ.get("LOCAL_RANK", "0") == "0"
+
+
+def phase(name: str, **params: object) -> None:
+    """Begin a phase. `setup`, `load`, `warmup` and `check` are no part of the measurement."""
+    if not watched():
+        return
+    uptime = Path("/proc/uptime").read_text().split()[0]
+    line = " ".join(["@phase", uptime, name, *(f"{key}={value}" for key, value in params.items())])
+    for path in os.environ["TESTBED_PHASES"].split():
+        with (
+            suppress(OSError),
+            os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND), "wb", 0) as file,
+        ):
+            file.write(f"{line}\n".encode())
