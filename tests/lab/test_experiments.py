@@ -196,7 +196,6 @@ def test_a_study_that_is_killed_and_resumed_still_ends_within_its_budget(testbed
     assert "The rest takes about" in done.stdout and runs % 2 == 0 and runs > 6
     ended = max(path.stat().st_mtime for path in out.glob("runs/*/manifest.json"))
     each = (took - (resumed - began) - (time.time() - ended)) / (runs - done_first)
-    print(
-        f"{took:.0f} s, {runs} boots of {each:.2f} s; put at {plan['estimated_seconds'] / plan['boots']:.2f}"
-    )
+    estimate = plan["estimated_seconds"] / plan["boots"]
+    print(f"{took:.0f} s in all, {runs} boots of {each:.2f} s, which were put at {estimate:.2f} s")
     assert testbed("check", out).returncode == 0

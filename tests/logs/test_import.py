@@ -54,7 +54,7 @@ def test_no_secret_is_echoed(testbed, tmp_path, text, status):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["fio", "log"], "Choose from flexgen"),
+        (["netperf", "log"], "Choose from flexgen"),
         (["vllm", "log"], "log: No such file"),
         (["vllm", "huge"], "limit of 64 MiB"),
         (["vllm", "-"], "holds no result"),

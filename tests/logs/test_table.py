@@ -19,7 +19,8 @@ WIDE = "memory,Copy time (us),bytes\npinned,1.5,4096\npageable,-2,8192\n"
         "sep=;\n" + WIDE.replace(",", ";"),
         WIDE.replace(",", "\t") + "\t\t\n\n",
         "# From the second node\n" + WIDE.replace(",", ", ").replace("memory", "MEMORY").strip(),
-        "metric,value,unit,memory,bytes\nCopy time,1.5,us,pinned,4096\ncopy_time,-2,us,pageable,8192",
+        "metric,value,unit,memory,bytes\nCopy time,1.5,us,pinned,4096\n"
+        "copy_time,-2,us,pageable,8192",
     ],
 )
 def test_each_spelling_gives_the_same_samples(text):

@@ -6,15 +6,29 @@ from support.catalogue import write
 from iommu_testbed.catalog.study_file import read_study
 
 STUDY = """
-arms = [
-  "off",
-  { name = "env", variant = "off", env = { A = 1 } },
-  { name = "Patched", variant = "strict", kernel = { patches = ["my.patch"], config = ["CONFIG_HZ_1000=y"] } },
-  { name = "old", variant = "strict", kernel = "6.6", params = { intel = ["intel_iommu=sp_off"] } },
-  { name = "module", variant = "pt", nvidia_patches = ["my.patch"], modules.nvme = { use_cmb_sqes = false } },
-  { name = "driver", variant = "pt", driver = "590.1" },
-]
 experiments.a.benchmark = "nvme"
+[[arms]]
+name = "env"
+variant = "off"
+env.A = 1
+[[arms]]
+name = "Patched"
+variant = "strict"
+kernel = { patches = ["my.patch"], config = ["CONFIG_HZ_1000=y"] }
+[[arms]]
+name = "old"
+variant = "strict"
+kernel = "6.6"
+params.intel = ["intel_iommu=sp_off"]
+[[arms]]
+name = "module"
+variant = "pt"
+nvidia_patches = ["my.patch"]
+modules.nvme.use_cmb_sqes = false
+[[arms]]
+name = "driver"
+variant = "pt"
+driver = "590.1"
 """
 # Only evaluated, so the hashes need not be any file's.
 SYSTEM = """(flake.nixosConfigurations.h100.extendModules {{ modules = [ {{
@@ -50,7 +64,8 @@ def test_each_kind_of_arm_is_a_specialisation(flake, study):
           module = hardware.nvidia.package.open.postPatch or "";
           driver = hardware.nvidia.package.version;
           params = boot.kernelParams;
-        }}) (removeAttrs {SYSTEM.format(study, 64 * "0")}.specialisation [ "off" "pt" "strict" "ats" "noats" ])"""
+        }}) (removeAttrs {SYSTEM.format(study, 64 * "0")}.specialisation
+          [ "off" "pt" "strict" "ats" "noats" ])"""
     )
     arms = {arm.requested: arm for arm in read_study(study).arms}
     patched, old, module, driver = map(

@@ -83,7 +83,8 @@ def test_a_studys_kernel_is_built_once_and_carries_its_identity(node):
     patch = "--- /dev/null\n+++ b/mine\n@@ -0,0 +1 @@\n+{{ not a template }}\n"
     write(node.folder, "mine.patch", patch)
     arm = 'kernel = { patches = ["mine.patch"], config = ["CONFIG_HZ_1000=y", "CONFIG_HZ_250=n"] }'
-    text = f'arms = ["off", {{ name = "b", variant = "off", {arm} }}]\nexperiments.a.benchmark = "nvme"'
+    text = f'arms = ["off", {{ name = "b", variant = "off", {arm} }}]\n'
+    text += 'experiments.a.benchmark = "nvme"'
     study = write(node.folder, "study.toml", text)
     options = {"testbed_study": str(study), "testbed_kernel_acs_config": "/root/tiny.config"}
     node.run("provision", "--tags=kernel,boot", **options)

@@ -50,7 +50,8 @@ def test_an_arms_patched_module_compiles_beside_the_stock_one(node):
     assert node.run("provision", "--tags=nvidia", testbed_study=str(study)).changed == 0
 
     show = f"modinfo -k {KERNEL} nvidia-current-open"
-    choose = f"/usr/local/lib/iommu-testbed-nvidia/choose.sh {read_study(study).arms[1].nvidia_build.identity} {KERNEL}"
+    build = read_study(study).arms[1].nvidia_build.identity
+    choose = f"/usr/local/lib/iommu-testbed-nvidia/choose.sh {build} {KERNEL}"
     chosen = node.shell(f"unshare -m --propagation unchanged sh -c '{choose} && {show}'")
     assert "testbed_build" in chosen and re.search(r"mine: +patched", chosen)
     assert "testbed_build" not in node.shell(show)

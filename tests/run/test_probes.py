@@ -154,10 +154,10 @@ def test_a_throttled_gpu_on_a_slow_link_is_marked(testbed, tmp_path, monkeypatch
 def test_the_tally_reads_each_layout_of_a_map():
     trace = """dma_map_page: 0000:01:00.0 dir=TO_DEVICE dma_addr=1000 size=100 phys_addr=2000 attrs=
 tracing_mark_write: @phase 1.00 copy bytes=4
-dma_map_sg: 0000:01:00.0 dir=TO_DEVICE dma_addrs={0x1,0x2} sizes={0x1000,0xa0000} phys_addrs={0x1,0x2} attrs=
-dma_map_sg: 0000:01:00.0 dir=TO_DEVICE nents=128/300 ents=1/1 [TRUNCATED] dma_addrs={0x1} sizes={0x80000000} attrs=
+dma_map_sg: 0000:01:00.0 dma_addrs={0x1,0x2} sizes={0x1000,0xa0000} phys_addrs={0x1,0x2}
+dma_map_sg: 0000:01:00.0 nents=128/300 ents=1/1 [TRUNCATED] dma_addrs={0x1} sizes={0x80000000}
 tracing_mark_write: @phase 2.00 more
-dma_map_sg: 0000:01:00.0 dir=TO_DEVICE nents=128/300 ents=128/300 [TRUNCATED] dma_addrs={0x1} sizes={0x10} attrs=
+dma_map_sg: 0000:01:00.0 nents=128/300 ents=128/300 [TRUNCATED] dma_addrs={0x1} sizes={0x10}
 CPU:1 [LOST 7 EVENTS]
 tracing_mark_write: @end x
 """
@@ -219,7 +219,8 @@ def test_the_closest_counters_are_chosen():
 @pytest.mark.full
 def test_the_encodings_are_those_of_the_kernels_own_lists():
     [package] = [p for p in parse_lock(recipe("lab-acs-override")).packages if "source" in p.name]
-    wanted = r"x86/(mapfile\.csv|\w+/uncore-io\.json|events/amd/iommu\.c)$|intel/perfmon\.c$|arm_smmuv3_pmu\.c$"
+    wanted = r"x86/(mapfile\.csv|\w+/uncore-io\.json|events/amd/iommu\.c)$"
+    wanted += r"|intel/perfmon\.c$|arm_smmuv3_pmu\.c$"
     with deb.contents(pool.fetch("lab", [package], ())[package.name]) as outer:
         inner = next(
             member for member in outer if re.search(r"source-[\d.]+\.tar\.xz$", member.name)

@@ -9,7 +9,7 @@ from .text import clean, items, mapping, objects, rows
 _FAILURES = r"fio: (?:io_u error|pid=\d+, err=|terminating on signal|failed|engine \w+ not load)"
 _JOB = re.compile(r"(\S.{0,200}?): \(groupid=\d+, jobs=\d+\): err= *(\d+)")
 _RATE = re.compile(rf" +(read|write|trim) ?: IOPS=({NUMBER})([kM]?), BW=({NUMBER})([kKMGT]?i?)B/s")
-_LATENCY = re.compile(rf" +lat \(([num])sec\): min=.*? avg= *({NUMBER})")
+_LATENCY = re.compile(rf" +lat \(([num])sec\): min=.*? avg= *({NUMBER}),")
 _PREFIXES = "KMGT"
 
 

@@ -34,7 +34,10 @@ def _from_json(reading: Reading, test: dict[str, Any]) -> None:
 
 def _from_text(reading: Reading, test: list[str]) -> None:
     found = list(filter(None, (_SUMMARY.match(line.strip()) for line in test)))
-    for row in [row for row in found if row[1]] or found:
+    streams = sum(" connected to " in line for line in test) // (1 + any("X-" in s for s in test))
+    summed = streams > 1 or any(line.startswith("[SUM]") for line in test)
+    found = [row for row in found if row[1] or not summed]
+    for row in found:
         params = {"direction": "reverse"} if row[2] in ("[RX-C]", "[TX-S]") else {}
         power = "KMGT".find(row[4]) + 1 if row[4] else 0
         bits = float(row[3]) * (1000**power if row[5] == "bits" else 8 * 1024**power)

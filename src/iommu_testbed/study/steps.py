@@ -180,7 +180,7 @@ class NodeStudy:
         if self.ledger.original_mode and not self.job.local:
             self._recover()
         self._preflight(self._pending())
-        if self._pending() and self.reboots and not self.ledger.original_mode:
+        if self._next() and self.reboots and not self.ledger.original_mode:
             with self.job.boot() as booted, booted.exclusive():
                 self.ledger.original_mode = self._mode(booted)
             self._save()
