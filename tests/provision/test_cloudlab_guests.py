@@ -1,17 +1,20 @@
 """Guests as CloudLab's nodes: their first boots, a VM on such a node, and a job across two."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 import tarfile
 import time
+from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 from support.catalogue import DONE, shell_benchmark, write
 from support.command import ROOT
 from support.node import NVME, boot_node, private_link
-from support.releases import node_image_with
+from support.releases import node_image_with, with_qemu
 from support.repository import write_host
 from support.wheelhouse import make_wheel, write_lock
 
@@ -78,7 +81,11 @@ def node(tmp_path_factory):
         tar.add(folder / "catalog/hosts/guest", "hosts/guest")
     extra = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
     extra += ["-cpu", "qemu64,+svm,+npt"] if accelerator("x86_64") == "tcg" else []
-    with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=extra) as guest:
+    with ExitStack() as stack:
+        # QEMU 7.2 aborts when a guest of its emulated AMD-V runs UEFI firmware.
+        with mock.patch.dict(os.environ, with_qemu("11")):
+            sizes = {"memory_mib": 3072, "disk_gib": 5}
+            guest = stack.enter_context(boot_node(folder, image=image, extra_args=extra, **sizes))
         yield guest
 
 
@@ -113,7 +120,7 @@ def test_its_vm_runs_python_from_the_hosts_locked_environment(node, testbed, tmp
     write_lock(tmp_path / "benchmarks/mine/lock.toml", [wheel], python="3.13")
 
     env = {"TESTBED_CATALOG": tmp_path, "TESTBED_VM_GUEST": "/share/guest.qcow2"}
-    env |= node.env | {"TESTBED_GUEST_TIMEOUT": 3600}
+    env |= node.env | {"TESTBED_GUEST_TIMEOUT": 3600, "TESTBED_RECONNECT_TIMEOUT": 300}
     where = ["--on", f"vm:passthrough+pt@{node.url}", "--device", NVME, "--bind"]
     done = testbed("run", "off", "mine", *where, "--json", env=env, timeout=7200)
     assert done.returncode == 0, done.stderr
