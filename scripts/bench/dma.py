@@ -11,7 +11,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +22,7 @@ from iommu_testbed.bundle.store import Bundle
 from iommu_testbed.catalog.benchmarks import Params, Value, benchmark
 from iommu_testbed.catalog.settings import effective, points
 from iommu_testbed.errors import TestbedError
+from iommu_testbed.run.probing import probes
 from iommu_testbed.run.protocol import Output, arguments, read_output
 from iommu_testbed.run.request import RunRequest
 from iommu_testbed.run.runner import raise_unless_valid, run
@@ -182,13 +183,24 @@ def sanitized(machine: Machine, sanitizer: Path, out: Path) -> Iterator[Row]:
         yield from pool.map(check, range(len(jobs)))
 
 
+def measured(
+    machine: Machine,
+    out: Path,
+    name: str,
+    given: Mapping[str, Value],
+    preset: str | None = None,
+    probed: Sequence[str] = (),
+) -> Bundle:
+    entry = benchmark(name)
+    request = RunRequest(entry, effective(entry, given, preset), probes=probes(probed))
+    bundle = run(Booted([Member("local", machine)]), request, out)
+    raise_unless_valid(bundle)
+    return bundle
+
+
 def sitting(machine: Machine, options: argparse.Namespace) -> Iterator[Row]:
     def measure(name: str, preset: str | None = None, **given: Value) -> Bundle:
-        entry = benchmark(name)
-        request = RunRequest(entry, effective(entry, given, preset))
-        bundle = run(Booted([Member("local", machine)]), request, options.out)
-        raise_unless_valid(bundle)
-        return bundle
+        return measured(machine, options.out, name, given, preset)
 
     defaults, peers = [], []
     for _ in range(5):
@@ -215,15 +227,12 @@ def program_path(text: str) -> Path:
     return Path(found).absolute()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nvbandwidth", type=program_path, help="its program, to compare with")
-    parser.add_argument("--sanitizer", type=program_path, help="compute-sanitizer, to run under")
-    parser.add_argument("--out", type=Path, default=Path("results/dma"), help="for the bundles")
-    options, missed = parser.parse_args(), False
+def conclude(rows: Callable[[Machine], Iterator[Row]]) -> int:
+    """Print this machine's rows as they come, and return the exit status."""
+    missed = False
     try:
         with open_target("local").boot() as machine:
-            for row in sitting(machine, options):
+            for row in rows(machine):
                 verdict = {True: "met", False: "MISSED", None: ""}[row.met]
                 print(f"{verdict:7}{row.what}: {row.found}", flush=True)
                 missed |= row.met is False
@@ -231,6 +240,15 @@ def main() -> int:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
     return int(missed)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nvbandwidth", type=program_path, help="its program, to compare with")
+    parser.add_argument("--sanitizer", type=program_path, help="compute-sanitizer, to run under")
+    parser.add_argument("--out", type=Path, default=Path("results/dma"), help="for the bundles")
+    options = parser.parse_args()
+    return conclude(lambda machine: sitting(machine, options))
 
 
 if __name__ == "__main__":
