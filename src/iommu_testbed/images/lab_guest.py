@@ -4,10 +4,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from iommu_testbed.catalog.arms import Build
 from iommu_testbed.errors import InputError
 from iommu_testbed.images.recipe import DEFINITION, INFO, Recipe, recipe
+
+if TYPE_CHECKING:
+    from iommu_testbed.catalog.arms import Build
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class LabGuest:
     pins: dict[str, str]
 
 
-def _changed(base: Recipe, build: Build, *, keep_patches: bool) -> Recipe:
+def _changed(base: Recipe, build: "Build", *, keep_patches: bool) -> Recipe:
     """The minimal kernel's recipe, with an arm's patches and configuration."""
     import tomlkit
 
@@ -39,7 +42,7 @@ def lab_guest(
     arch: str = "x86_64",
     *,
     patch: str | None = None,
-    build: Build | None = None,
+    build: "Build | None" = None,
     packages: Sequence[str] = (),
 ) -> LabGuest:
     """Debian's generic kernel, or with `patch` or `build` a minimal one that is compiled here."""
