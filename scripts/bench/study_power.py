@@ -1,6 +1,6 @@
 """Error rates and power of the study statistics, over seeded simulated studies.
 
-Prints the table of docs/statistics.md.
+Prints the tables of docs/statistics.md.
 """
 
 import sys
@@ -8,10 +8,10 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests"))
 
-from support.simulation import rates
+from support.simulation import BOOT_NOISE, RUN_NOISE, rates, stopped
 
 
-def main() -> None:
+def fixed() -> None:
     print(
         "| Boots | Slow boots | Boot noise | A/A claims an effect | Interval holds the truth ",
         end="",
@@ -38,5 +38,21 @@ def main() -> None:
             print(f"| {' | '.join([*setting, *(f'{figure:.1%}' for figure in figures)])} |")
 
 
+def early() -> None:
+    print("\n| Boot and run noise | Stops when | A/A claims an effect ", end="")
+    print("| Interval holds the truth | Boots |\n|---|---|---:|---:|---:|")
+    for noise in ((BOOT_NOISE, RUN_NOISE), (0.005, 0.005)):
+        for when, rule, budget in (
+            ("the intervals are narrow", "narrow", None),
+            ("that holds, or any verdict appears", "eager", None),
+            ("the budget is spent", "fixed", 10.4),
+        ):
+            same, longer = (stopped(r, rule=rule, budget=budget, noise=noise) for r in (1, 1.1))
+            shares = (same.any_effect, min(same.covered, longer.covered))
+            cells = [" and ".join(f"{100 * each:g}%" for each in noise), when]
+            print(f"| {' | '.join([*cells, *(f'{s:.1%}' for s in shares)])} | {same.blocks:.1f} |")
+
+
 if __name__ == "__main__":
-    main()
+    fixed()
+    early()

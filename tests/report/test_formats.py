@@ -72,7 +72,7 @@ def test_the_page_loads_nothing_and_keeps_markup_as_text(report):
     assert not {"script", "link", "a", "iframe"} & {tag for tag, _ in page.tags}
     assert page.text.count("<script>alert(1)</script>") > 5
     sources = [attributes["src"] for _, attributes in page.tags if "src" in attributes]
-    assert len(sources) == 4
+    assert len(sources) == 5
     for source in sources:
         svg = ElementTree.fromstring(
             base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
@@ -103,7 +103,7 @@ def test_the_formats_agree(report, study, testbed):
         assert all(f"{ratio:.3f}" in (report / name).read_text() for ratio in ratios)
     assert len((report / "samples.csv").read_text().splitlines()) == 1 + 6 * 6
     pdfs = [path.read_bytes() for path in report.glob("figures/*.pdf")]
-    assert len(pdfs) == 4 and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
+    assert len(pdfs) == 5 and all(b"/FontFile2" in pdf and b"/Type3" not in pdf for pdf in pdfs)
 
 
 def test_figures_show_the_effects_and_their_intervals(study):

@@ -125,7 +125,7 @@ def uncompared(analysis: Analysis) -> Table:
     """The leading result of each experiment that has nothing to be compared with."""
     rows = []
     for experiment in analysis.experiments:
-        if experiment.valid_runs and not analysis.effects[experiment.name]:
+        if experiment.headline and not analysis.effects[experiment.name]:
             metric = experiment.headline[0]
             points = experiment.values[metric].values()
             levels = sorted(level(values).value for its in points for values in its.values())
