@@ -3,7 +3,7 @@ PYTEST := .venv/bin/pytest --numprocesses=2 --dist=loadfile
 PIP := .venv/bin/pip install --quiet --disable-pip-version-check
 export PYTHON
 
-.PHONY: setup demo tools lint test test-slow test-full test-nixos lock
+.PHONY: setup demo tools lint test test-slow test-full test-nixos docs reference lock renew
 
 setup: .venv/.installed
 	@scripts/install-system.sh demo
@@ -34,8 +34,17 @@ test-nixos: tools
 	@scripts/install-system.sh slow nixos
 	.venv/bin/pytest -m nixos
 
+docs: .venv/.installed-dev
+	scripts/lint/docs.sh
+
+reference: .venv/.installed
+	.venv/bin/python scripts/reference
+
 lock: .venv/.installed
 	scripts/lock-python.sh
+
+renew: .venv/.installed
+	scripts/renew-pins.sh
 
 # -I keeps the checkout off sys.path, where profile.py would shadow Python's own.
 .venv/bin/pip:

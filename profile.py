@@ -5,7 +5,7 @@ Each node starts from stock Ubuntu, provisions itself, and reboots once into the
 Instructions:
 The portal shows a node as ready before it is provisioned. Log in, and wait until
 `cat /var/lib/iommu-testbed-first-boot/status` begins with `ready`. Then run `sudo testbed doctor`.
-`/local/repository/docs/cloudlab.md` leads from there to a first result.
+`/local/repository/docs/guides/cloudlab.md` leads from there to a first result.
 """
 
 # The portal may run this under Python 2, and without the rest of the repository: so no f-strings,

@@ -1,4 +1,4 @@
-# VARIANT-BENCHMARK for every pair, `current` included.
+# VARIANT-BENCHMARK for every pair, `current` included, and one app for each paper's study.
 {
   lib,
   script,
@@ -32,8 +32,25 @@ let
       );
       meta.description = "testbed run ${variant} ${benchmark.name}: ${benchmark.description}";
     };
+
+  papers = map (lib.removeSuffix ".toml") (
+    lib.filter (lib.hasPrefix "paper") (lib.attrNames (builtins.readDir ../studies))
+  );
+
+  studyApp = study: {
+    type = "app";
+    program = toString (
+      script study {
+        inherit study;
+        tools = "${compiler}/bin";
+        testbed = lib.getExe testbed;
+      } ./study.sh
+    );
+    meta.description = "testbed study ${study}";
+  };
 in
-lib.listToAttrs (
+lib.genAttrs papers studyApp
+// lib.listToAttrs (
   lib.mapCartesianProduct app {
     variant = lib.attrNames catalog.variants ++ [ "current" ];
     benchmark = lib.attrValues catalog.benchmarks;

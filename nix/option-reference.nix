@@ -1,4 +1,4 @@
-# docs/nixos-options.md, from the modules:  nix eval --raw .#lib.optionReference
+# docs/reference/nixos-options.md, from the modules:  nix eval --raw .#lib.optionReference
 { lib }:
 let
   inherit
@@ -58,7 +58,7 @@ in
 ''
   # NixOS options
 
-  Generated from the modules by `nix eval --raw .#lib.optionReference > docs/nixos-options.md`.
-  [nix.md](nix.md) shows how to use them.
+  Generated from the modules by `nix eval --raw .#lib.optionReference > docs/reference/nixos-options.md`.
+  [The guide to Nix](../guides/nix.md) shows how to use them.
 ''
 + lib.concatStrings (lib.mapAttrsToList section options.testbed)

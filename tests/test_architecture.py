@@ -7,7 +7,7 @@ SRC = ROOT / "src/iommu_testbed"
 
 
 def test_imports_point_down_the_documented_table():
-    table = (ROOT / "docs/architecture.md").read_text().partition("## Packages")[2]
+    table = (ROOT / "docs/explanation/architecture.md").read_text().partition("## Packages")[2]
     order = re.findall(r"^\| `(\w+)` \|", table, re.M)
     packages = {path.parent for path in ROOT.glob("src/iommu_testbed/*/__init__.py")}
     assert {package.name for package in packages} == set(order)
@@ -52,7 +52,7 @@ def test_nothing_above_the_targets_asks_what_class_one_is():
 def test_links_in_the_docs_lead_somewhere():
     broken = [
         f"{page.name}: {target}"
-        for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
         for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
         if not (page.parent / target).exists()
     ]

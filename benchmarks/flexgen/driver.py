@@ -1,4 +1,4 @@
-"""Measures upstream FlexGen for `testbed run`. docs/flexgen.md describes the method."""
+"""Measures upstream FlexGen. See docs/reference/benchmarks/flexgen.md."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Measures upstream llama-bench for `testbed run`. docs/llamacpp.md describes the method."""
+"""Measures upstream llama-bench. See docs/reference/benchmarks/llamacpp.md."""
 
 import sys
 from pathlib import Path

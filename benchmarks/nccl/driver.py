@@ -1,4 +1,4 @@
-"""Starts this node's ranks under torchrun. docs/nccl.md describes the method."""
+"""Starts this node's ranks under torchrun. See docs/reference/benchmarks/nccl.md."""
 
 import importlib.util
 import sys

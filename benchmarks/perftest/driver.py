@@ -1,4 +1,4 @@
-"""Measures upstream ib_write_bw for `testbed run`. docs/perftest.md describes the method."""
+"""Measures upstream ib_write_bw. See docs/reference/benchmarks/perftest.md."""
 
 import json
 import os

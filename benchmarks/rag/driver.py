@@ -1,4 +1,4 @@
-"""Measures retrieval-augmented queries for `testbed run`. docs/rag.md describes the method."""
+"""Measures retrieval-augmented queries. See docs/reference/benchmarks/rag.md."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Measures upstream TorchTitan for `testbed run`. docs/torchtitan.md describes the method."""
+"""Measures upstream TorchTitan. See docs/reference/benchmarks/torchtitan.md."""
 
 import json
 import sys

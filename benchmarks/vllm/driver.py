@@ -1,4 +1,4 @@
-"""Measures upstream vLLM for `testbed run`. docs/vllm.md describes the method."""
+"""Measures upstream vLLM. See docs/reference/benchmarks/vllm.md."""
 
 import json
 import os

@@ -1,5 +1,5 @@
 # Boots a base image under QEMU and applies the playbooks' roles. `testbed packer` fills in the
-# variables; docs/packer.md shows how to do that by hand.
+# variables; docs/guides/packer.md shows how to do that by hand.
 
 source "qemu" "testbed" {
   iso_url          = var.base

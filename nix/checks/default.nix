@@ -30,8 +30,8 @@ lib.mapAttrs' (
   } ''cd ${self} && CI=true sh scripts/lint/nix.sh && touch "$out"'';
 
   option-reference = pkgs.testers.testEqualContents {
-    assertion = "docs/nixos-options.md is what the modules say";
+    assertion = "docs/reference/nixos-options.md is what the modules say";
     expected = pkgs.writeText "nixos-options.md" self.lib.optionReference;
-    actual = ../../docs/nixos-options.md;
+    actual = ../../docs/reference/nixos-options.md;
   };
 }

@@ -1,6 +1,6 @@
 """Error rates and power of the study statistics, over seeded simulated studies.
 
-Prints the tables of docs/statistics.md.
+Prints the tables of docs/explanation/statistics.md.
 """
 
 import sys

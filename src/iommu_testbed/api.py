@@ -1,4 +1,4 @@
-"""Sealed results for notebooks and scripts. docs/reports.md has an example.
+"""Sealed results for notebooks and scripts. docs/guides/reports.md has an example.
 
 Tables are lists of flat dictionaries, the rows of the report's CSV files, ready for
 `pandas.DataFrame` or `polars.DataFrame`.

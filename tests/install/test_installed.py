@@ -66,7 +66,7 @@ def test_a_study_of_ones_own_is_checked_and_run_again_from_its_archive(venv, tes
     assert testbed("pack", out, "--out", reviewer / "a.tar.gz", "--json").json["lacks"] == []
     shutil.rmtree(author)
 
-    # From here on it is the reviewer's part of docs/artifact-evaluation.md.
+    # From here on it is the reviewer's part of docs/guides/artifact-evaluation.md.
     prefix, pip = venv
     call("tar", "-xf", "a.tar.gz", cwd=reviewer)
     call("tar", "-xf", "artifact/source.tar", cwd=reviewer)

@@ -50,7 +50,7 @@ params.amd = ["amd_iommu=pgtbl_v2"]
 
 @pytest.fixture
 def own(testbed, tmp_path):
-    manual = (ROOT / "docs/catalogue.md").read_text()
+    manual = (ROOT / "docs/guides/catalogue.md").read_text()
     examples = re.findall(r"```toml\n(\[strict-.*?)```", manual, re.S)
     write(tmp_path, "modules/variants.toml", "\n".join([*examples, OWN]))
     env = shell_benchmark(tmp_path, "one", f"{SAMPLE}\n{DONE}")

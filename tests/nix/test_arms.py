@@ -60,7 +60,8 @@ def test_each_kind_of_arm_is_a_specialisation(flake, study):
           system = system.build.toplevel.drvPath;
           kernel = boot.kernelPackages.kernel.drvPath;
           release = boot.kernelPackages.kernel.version;
-          config = boot.kernelPackages.kernel.configfile.moduleStructuredConfig.intermediateNixConfig;
+          config = with boot.kernelPackages.kernel.configfile;
+            moduleStructuredConfig.intermediateNixConfig;
           module = hardware.nvidia.package.open.postPatch or "";
           driver = hardware.nvidia.package.version;
           params = boot.kernelParams;

@@ -103,9 +103,8 @@ def test_there_is_an_output_for_everything_in_the_catalogue(flake):
         "with flake; map (kind: builtins.attrNames kind.x86_64-linux) [ apps packages checks ]"
     )
     apps, packages, checks = map(set, found)
-    assert apps == {f"{v}-{b}" for v in [*variants(), "current"] for b in benchmarks()} | {
-        "default"
-    }
+    pairs = {f"{v}-{b}" for v in [*variants(), "current"] for b in benchmarks()}
+    assert apps == pairs | {"default", "paper", "paper-h100", "paper-contention", "paper-dma-latte"}
     assert checks >= {f"vm-{name}" for name in variants()}
     assert packages >= {f"vm-{name}" for name in files("vms")}
     for name, benchmark in benchmarks().items():

@@ -252,7 +252,10 @@ def test_peers_follow_nftables_and_the_kernels_port_range(flake):
 
 
 def test_the_option_reference_is_current(flake):
-    assert flake.eval("flake.lib.optionReference") == (ROOT / "docs/nixos-options.md").read_text()
+    assert (
+        flake.eval("flake.lib.optionReference")
+        == (ROOT / "docs/reference/nixos-options.md").read_text()
+    )
 
 
 def test_the_drivers_hashes_are_those_of_nixpkgs(flake, nixpkgs):

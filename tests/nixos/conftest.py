@@ -17,5 +17,5 @@ def store(tmp_path_factory):
     programs = find_nix()
     assert programs, "needs Nix 2.24 or later; `make tools` unpacks a private one"
     for program in ("bash-static", *(("cargo", "micromamba") if nixpkgs else ())):
-        assert shutil.which(program), f"needs {program} on PATH; see docs/nix.md"
+        assert shutil.which(program), f"needs {program} on PATH; see CONTRIBUTING.md"
     return Store.open(programs, tmp_path_factory.mktemp("nixos"), nixpkgs)

@@ -91,7 +91,9 @@ def cannot(described, pins):
 
 def test_the_docs_name_all_that_each_pairing_of_pins_cannot_do():
     text = (
-        (ROOT / "docs/provisioning.md").read_text().partition("## What each pairing cannot do")[2]
+        (ROOT / "docs/guides/provisioning.md")
+        .read_text()
+        .partition("## What each pairing cannot do")[2]
     )
     head, _, *rows = (
         row.split("|")[1:-1] for row in re.findall(r"^\|.*", text.split("\n## ")[0], re.M)

@@ -29,7 +29,7 @@ def unpack(release, folder):
 
 
 def run(case, folder):
-    """Run a case in an unpacked folder. docs/compatibility.md describes its keys."""
+    """Run a case in an unpacked folder. README.md describes its keys."""
     env = {"TESTBED_VM_STATE": folder / "vm-state", "TESTBED_CATALOG": ""}
     if not case.get("boots"):
         env["TESTBED_CACHE"] = folder / "cache"

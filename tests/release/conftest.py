@@ -22,7 +22,7 @@ def hold():
             record.parent.mkdir(exist_ok=True)
             record.write_text(dumps(now) + "\n")
         if lost := losses(json.loads(record.read_text()), json.loads(json.dumps(now)), name):
-            title = f"This breaks release {release.name} ({record}; see docs/compatibility.md):"
+            title = f"This breaks release {release.name} ({record}; see tests/release/README.md):"
             pytest.fail("\n  ".join([title, *lost]), pytrace=False)
 
     return compare

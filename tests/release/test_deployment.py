@@ -56,7 +56,7 @@ def options(reference):
 def test_nixos_options(release, hold, request, source):
     """The page is generated from the modules, and stands in for them where there is no nixpkgs."""
     if source == "docs":
-        reference = (ROOT / "docs/nixos-options.md").read_text()
+        reference = (ROOT / "docs/reference/nixos-options.md").read_text()
     else:
         reference = request.getfixturevalue("flake").eval("flake.lib.optionReference")
     hold(release, "nixos-options", options(reference))

@@ -147,6 +147,6 @@ def test_the_manual_lists_every_code():
             rf'(?:{before})"([a-z]+(?:-[a-z]+)+|rebooted|emulated|governor|killed)",', sources
         )
     )
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("verify.md", "doctor.md"))
+    manual = (ROOT / "docs/reference/findings.md").read_text()
     assert len(used) > 70
     assert {code for code in used if f"`{code}`" not in manual} == set()

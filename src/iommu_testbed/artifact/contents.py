@@ -1,4 +1,4 @@
-"""What an artifact holds. docs/artifact-evaluation.md describes it."""
+"""What an artifact holds. docs/guides/artifact-evaluation.md describes it."""
 
 import importlib.metadata
 import zlib

@@ -1,4 +1,4 @@
-"""Holds a bundle's manifest, proofs and snapshots to each other. docs/bundles.md has the rules."""
+"""Holds a bundle's manifest, proofs and snapshots to each other; see docs/reference/bundles.md."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What a bundle records. docs/bundles.md describes the format."""
+"""What a bundle records. docs/reference/bundles.md describes the format."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""A study's folder: its plan, a ledger for each node, and its bundles. See docs/studies.md."""
+"""A study's folder: its plan, each node's ledger, and its bundles. See docs/guides/studies.md."""
 
 import json
 import re

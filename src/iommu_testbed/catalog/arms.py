@@ -40,7 +40,9 @@ class Build(Table):
     """The pinned source, with the user's changes."""
 
     patches: list[Patch] = []
+    """Unified diffs for the pinned source, as paths beside the study's file."""
     config: list[Option] = []
+    """Lines of kernel configuration, such as `CONFIG_HZ_1000=y`."""
 
     @property
     def identity(self) -> str:
@@ -69,18 +71,27 @@ class Arm(Table, Sparse):
     optional = ("nodes", "kernel", "params", "modules", "nvidia_patches", "driver", "env", "set")
 
     name: Name
+    """The arm's name in the report."""
     variant: Name
+    """The variant that it boots, or `current`."""
     on: str | None = None
-    """A disposable target that boots this arm, in place of the study's node."""
+    """A lab or a VM that boots this arm, such as `lab:virtio` or `vm:passthrough+pt`."""
     nodes: list[str] = []
     """Nodes that stand for this arm as they are, with no reboot."""
     kernel: Release | Build | None = None
+    """An installed release, or a table that describes a build."""
     params: list[KernelWord] | Annotated[Words, AnyCase] = []
+    """Further kernel parameters: a list, or a list for each platform."""
     modules: dict[Module, dict[Identifier, Value]] = {}
+    """Module options, such as `{ nvme = { poll_queues = 2 } }`."""
     nvidia_patches: list[Patch] = []
+    """Unified diffs for NVIDIA's open module, as paths beside the study's file."""
     driver: str | None = Field(None, pattern=r"^\d+(\.\d+){1,2}$")
+    """Another release of NVIDIA's driver. Only NixOS can boot one."""
     env: dict[Identifier, Value] = {}
+    """Environment variables for the workload."""
     set: Annotated[dict[str, Value], AnyCase] = {}
+    """Values for the benchmark's parameters."""
 
     @model_validator(mode="before")
     @classmethod

@@ -27,10 +27,15 @@ class Param(Table):
     """A parameter. Its type is that of its default."""
 
     description: str
+    """What it means."""
     default: Value
+    """Its default, which also fixes its type."""
     choices: list[Value] = []
+    """If given, the only values that it takes."""
     min: float | None = None
+    """Its least value."""
     max: float | None = None
+    """Its greatest value."""
     sweep: bool = True
     """False for a parameter that takes one value for a whole run."""
 
@@ -90,8 +95,11 @@ class Metric(Table, Sparse):
     optional = ("pattern",)
 
     description: str
+    """What it means."""
     unit: str
+    """Its unit, such as `GB/s`."""
     better: Annotated[Literal["higher", "lower", "neither"], AnyCase] = "neither"
+    """The direction in which it improves."""
     timing: bool = True
     """False for counts and shares, which mean the same under emulation."""
     pattern: Annotated[str, AfterValidator(_pattern)] | None = None
@@ -117,9 +125,13 @@ class Stack(Table):
     """A hash-locked Python environment, and the GPU compute capabilities that it is chosen for."""
 
     description: str
+    """What it holds."""
     lock: str
+    """Its wheel lock, relative to the benchmark's folder."""
     min_capability: float = 0
+    """The lowest compute capability that it is chosen for."""
     max_capability: float = 99
+    """The highest compute capability that it is chosen for."""
     architectures: list[Annotated[str, Field(pattern=r"^sm_\d+$"), AnyCase]] = []
     """What its kernels were compiled for. If given, any other GPU is refused before a download."""
     min_driver: int = 0
@@ -132,21 +144,28 @@ class Upstream(Table):
     """The program that a Python driver measures: a CMake target in a source release on PyPI."""
 
     program: str = Field(pattern=r"^\w[\w.-]*$")
+    """The CMake target. The driver finds its build at `$TESTBED_PROGRAM`."""
     package: str = Field(pattern=r"^[A-Za-z0-9][\w.-]*$")
+    """The package whose source release holds it."""
     version: str = Field(pattern=r"^[0-9][A-Za-z0-9.+!]*$")
+    """That release."""
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$"), AnyCase]
+    """The hash of that release."""
     project: str = "."
     """The CMake project's folder in the release."""
     toolchain: str
     """The lock of the compilers and libraries that build it for a GPU."""
     options: list[str] = []
+    """Options for CMake."""
     cuda_options: list[str] = []
+    """Further options for a GPU's build."""
 
 
 class Nsys(Table):
     """The driver traces with Nsight Systems, unless the parameter `when` is 0."""
 
     when: Annotated[str, AnyCase]
+    """The driver needs Nsight Systems unless this parameter is 0."""
     lock: str
     """A lock of conda-forge's nsight-compute, which carries it, for a node that has none."""
 
@@ -158,8 +177,12 @@ class Counters(Table):
     """
 
     events: list[str]
+    """IOMMU events to count. The driver is then called once for each point, and each event is the
+    metric of its name."""
     per: str
+    """The parameter by which the counts are divided."""
     scale: int = Field(1000, ge=1)
+    """The counts are given for so many units of that parameter."""
 
 
 class Pairing(Table):
@@ -178,8 +201,11 @@ class Benchmark(Table):
     name: str
     folder: Path
     description: str
+    """What it measures."""
     device: Annotated[DeviceKind, AnyCase]
+    """The kind of device whose mode is proven."""
     runtime: Annotated[Literal["shell", "python", "cuda", "debian", "command"], AnyCase]
+    """How its program comes to be."""
     driver: str = ""
     """The script, or for `cuda` the CMake project, relative to the benchmark's folder."""
     command: list[str] = []
@@ -187,7 +213,7 @@ class Benchmark(Table):
     parse: Annotated[str, AnyCase] | None = None
     """The parser of `testbed import` that reads the output."""
     programs: list[str] = []
-    """What a shell driver needs on the node's PATH."""
+    """What a shell driver needs on the node's `PATH`."""
     packages: list[PackageName] = []
     """The Debian packages that hold those, which a lab guest is given."""
     axes: Annotated[dict[str, str], AnyCase] = {}
@@ -197,24 +223,34 @@ class Benchmark(Table):
     args: list[str] = []
     """Arguments for the driver, ahead of the parameters."""
     timeout_s: float = Field(3600, gt=0)
+    """The driver's time limit in seconds."""
     params: Annotated[dict[str, Param], AnyCase] = {}
+    """Its parameters."""
     presets: Annotated[dict[str, dict[str, Value | list[Value]]], AnyCase] = {}
+    """Named sets of values for them."""
     metrics: Annotated[dict[str, Metric], AnyCase] = Field(min_length=1)
+    """What it reports."""
     stacks: Annotated[dict[str, Stack], AnyCase] = {}
+    """The locked environments of a Python driver."""
     too_old: str | None = None
     """Why a GPU older than every stack is refused, in the user's own interpreter too."""
     upstream: Upstream | None = None
+    """A compiled program that a Python driver measures."""
     program: str | None = None
     """The user's own build of it. The parameter `program` overrides this."""
     nsys: Nsys | None = None
+    """The driver's need of Nsight Systems."""
     compiles: bool = False
-    """On a GPU it compiles extensions for Python as it starts, as Triton does."""
+    """On a GPU it compiles extensions for Python as it starts, so the node needs a C compiler and
+    Python's headers."""
     counters: Counters | None = None
+    """Counts around each call of the driver."""
     max_nodes: int = Field(1, ge=1)
     """Above 1, a group of up to so many nodes runs it as one job, and not each by itself."""
     gpudirect: bool = False
-    """GPUs and RDMA NICs work together, so all that take part are proven. See run/devices/."""
+    """GPUs and RDMA NICs work together, so all that take part are proven."""
     pairing: Pairing = Pairing()
+    """With `gpudirect` and a NIC, the parameters that say which GPUs take part."""
     places_itself: bool = False
     """The driver chooses its own processors, so the testbed leaves it all of them."""
     on_cpu: bool = False

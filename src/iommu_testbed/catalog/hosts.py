@@ -39,26 +39,36 @@ class Ports(Table):
     """The PCI ports above the measured devices. None: not known. Empty: there are none."""
 
     acs: list[PciAddress] | None = None
+    """The PCI ports for `acs-off`."""
     direct_translated: list[PciAddress] | None = None
+    """The PCI ports for `ats`."""
 
 
 class Gpu(Table):
     model: str
+    """Its name."""
     generation: Annotated[Generation, AnyCase]
+    """Its architecture."""
     count: int = Field(1, ge=1)
+    """How many the node has."""
     nvswitch: bool = False
+    """The node needs the fabric manager."""
     memory_gib: float | None = Field(None, gt=0)
+    """The memory of one, by which a study leaves out what cannot fit."""
 
 
 class Nvidia(Table):
     module: Annotated[Literal["open", "proprietary"], AnyCase]
+    """The flavour of the kernel module. One that cannot run the GPU is refused."""
 
 
 class Pins(Table):
     """The kernel and the NVIDIA driver on one distribution."""
 
     kernel: str = Field(pattern=r"^\d+\.\d+[a-z0-9.+~-]*$")
+    """A release as `uname -r` prints it; by default that of `hosts/kernels.toml`."""
     driver: str | None = Field(None, pattern=r"^\d+(\.\d+){0,2}$")
+    """A version or a branch of NVIDIA's driver."""
 
 
 def driver_conflict(generation: str, module: str | None, version: str | None) -> str | None:
@@ -82,13 +92,21 @@ def driver_conflict(generation: str, module: str | None, version: str | None) ->
 class Host(Table):
     name: str
     description: str = ""
+    """What the hardware is."""
     cpu: Platform
+    """The platform, which decides the kernel parameters."""
     gpu: Gpu | None = None
+    """Its GPUs."""
     nvidia: Nvidia | None = None
+    """Their driver."""
     rdma: bool = False
+    """The node has an RDMA NIC."""
     cloudlab: bool = False
+    """The node is CloudLab's."""
     pins: Annotated[dict[str, Pins], AnyCase] = {}
+    """Versions for each system, such as `nixos` or `ubuntu-24.04`."""
     ports: Ports = Ports()
+    """`testbed ports HOST --write` fills these in."""
 
     @model_validator(mode="after")
     def _driver_fits_gpu(self) -> "Host":

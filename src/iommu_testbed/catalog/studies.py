@@ -1,4 +1,4 @@
-"""Studies: arms, experiments, figures and published claims. docs/studies.md has the format."""
+"""Studies: arms, experiments, figures and published claims."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -72,10 +72,15 @@ class Command(Table):
     """Any program, as `testbed run -- COMMAND` takes it."""
 
     argv: list[str] = Field(min_length=1)
+    """The program and its arguments. No shell reads them."""
     put: list[str] = []
+    """Files and folders to send along, relative to the study's file."""
     metric: list[str] = []
+    """Numbers to take from the output, each written as for `--metric`."""
     parse: Word | None = None
+    """The parser of `testbed import` that reads the output."""
     packages: list[PackageName] = []
+    """Debian packages for a lab guest."""
 
 
 class Experiment(Table, Sparse):
@@ -84,23 +89,29 @@ class Experiment(Table, Sparse):
     optional = ("command", "timed_on", "gpu_memory_gib", "control")
 
     benchmark: Name = ""
+    """One of `testbed list benchmarks`."""
     command: Command | None = None
     """In place of a benchmark. A plan has the benchmark that it was made into."""
     description: str = ""
+    """It is shown beside the experiment's name."""
     preset: Word | None = None
+    """The preset of the benchmark to start from."""
     set: Annotated[dict[str, Value | list[Value]], AnyCase] = {}
+    """Values for its parameters. A list sweeps one. A token or a password reaches the driver, and
+    is removed from the stored plan."""
     metrics: list[Word] = []
     """The metrics that the report leads with; by default, all that have a better direction."""
     summary: Annotated[Literal["median", "mean"], AnyCase] = "median"
     """How the repeats of one boot become that boot's value."""
     minutes: FiniteFloat = Field(1, gt=0)
-    """One run's length, for the estimate until the study has timed one."""
+    """The length of one run, for the estimate until the study has timed one."""
     timed_on: str = ""
     """The card on which `minutes` was measured. Without one it is a guess."""
     gpu_memory_gib: FiniteFloat = Field(0, ge=0)
-    """A GPU with less is known not to hold it."""
+    """The experiment is left out on a GPU with less memory than this."""
     control: Where = {}
-    """The points at which the workload moves next to nothing across the bus."""
+    """The points at which the workload moves next to nothing across the bus, selected as by a
+    figure's `where`."""
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> "Experiment":
@@ -111,13 +122,22 @@ class Experiment(Table, Sparse):
 
 class Figure(Table):
     kind: Annotated[Literal["overhead", "sweep", "cdf", "bars"], AnyCase]
+    """`overhead` draws each arm against the baseline, with bands; `sweep` the metric itself; `cdf`
+    the distribution of the samples; `bars` groups by `x`."""
     experiment: Word
+    """The experiment that it draws."""
     metric: Word
+    """The metric that it draws."""
     x: Word | None = None
+    """The parameter along the axis. A wide range gets a logarithmic axis."""
     series: Word | None = None
-    """A parameter whose values share a figure. Each arm then gets a figure of its own."""
+    """A parameter whose values share a figure. Each arm then gets a figure of its own, as does each
+    value of any other parameter that varies."""
     where: Where = {}
+    """Selects points by a value, a list or a range, such as `{ pattern = "ring", bytes = { max =
+    4096 } }`."""
     title: str = ""
+    """By default the metric's description."""
 
     @model_validator(mode="after")
     def _has_an_axis(self) -> "Figure":
@@ -132,23 +152,36 @@ class Claim(Table):
     """Somebody's published figure. Without an experiment it is listed as not measured."""
 
     text: str
+    """What was published."""
     source: str
+    """Where it was published."""
     note: str = ""
+    """A caveat, which is shown with the judgement."""
     experiment: Word | None = None
+    """The experiment that tests it. With none it is listed as not measured, and `note` should say
+    why."""
     metric: Word | None = None
+    """The metric that it is about."""
     arm: Word | None = None
     """By default the last arm."""
     baseline: Word | None = None
     """By default the first arm; with `against`, the same arm."""
     where: Where = {}
+    """The points that it is about, selected as by a figure's `where`."""
     against: Annotated[dict[str, Value], AnyCase] = {}
-    """Parameters that the ratio's denominator has in place of the point's own."""
+    """Compares two settings within one arm, such as `where = { method = "loop" }` and `against = {
+    method = "batch" }`."""
     over: Annotated[Literal["each", "mean", "peak"], AnyCase] = "each"
+    """Whether it is about each point, their mean or their peak."""
     near: Where = {}
     """Where the peak is said to lie."""
     percent: Amount | None = None
+    """The change in the metric: a number, `[LOW, HIGH]`, `{ min = N }` or `{ max = N }`. "No
+    difference" is 0."""
     ratio: Amount | None = None
+    """The arm over the baseline, in place of `percent` and written like it."""
     value: Amount | None = None
+    """The metric itself, in place of `percent` and written like it."""
     tolerance: FiniteFloat | None = Field(None, ge=0)
     """How far outside the claimed amount still counts, in that amount's unit."""
 
@@ -174,26 +207,37 @@ class Study(Table, Sparse):
     optional = ("probes", "sequential")
 
     format_version: int = Field(FORMAT_VERSION, ge=1)
+    """The version of this format."""
     name: str
+    """The report's title; by default the file's name."""
     description: str = ""
+    """The report's subtitle."""
     arms: list[Arm] = Field(min_length=2, max_length=16)
-    """The first is the baseline."""
+    """From 2 to 16 arms, the baseline first. A plain word is that variant under its own name."""
     boots: int = Field(DEFAULT_BOOTS, ge=1, le=MAX_BOOTS)
-    """For each arm, on each node."""
+    """The boots for each arm on each node, at most 1,000."""
     seed: int = 1
+    """It decides the order within each block."""
     margin_percent: FiniteFloat = Field(DEFAULT_MARGIN_PERCENT, gt=0, lt=100)
+    """A difference within this margin counts as none."""
     target: str = "local"
     """Where it runs without `--on`."""
     deep: bool = False
+    """Adds the proof of `testbed verify --deep` after each run."""
     reboot_minutes: FiniteFloat = Field(5, gt=0)
+    """The length of a reboot, for the estimate. A lost node is waited for three times as long."""
     accept: list[Word] = []
-    """What the arms may differ in besides what they declare."""
+    """What the arms may differ in besides what they declare, as for `--accept`."""
     probes: list[str] = []
+    """The probes that watch every run."""
     sequential: bool = False
     """An experiment may stop before `boots`, and its intervals allow for that."""
     experiments: Annotated[dict[Name, Experiment], AnyCase] = Field(min_length=1, max_length=100)
+    """Each runs once in every boot."""
     figures: list[Figure] = []
+    """An experiment with none gets up to 12 chosen for it."""
     claims: list[Claim] = []
+    """Published figures to judge."""
 
     @property
     def reboots(self) -> bool:

@@ -12,11 +12,12 @@ from iommu_testbed.system.formats import refuse_newer
 from iommu_testbed.system.text import read_text
 
 
-class _Inclusion(Table):
+class Inclusion(Table):
     include: list[str] = []
-    """Studies, or single experiments as STUDY:EXPERIMENT."""
+    """Other studies, or single experiments as `STUDY:EXPERIMENT`. They come with their figures and
+    claims. A table `[experiments."STUDY.EXPERIMENT"]` changes one."""
     source: str = ""
-    """Keeps only those of their claims whose source starts so."""
+    """Keeps only the included claims whose source starts with this."""
     experiments: dict[Word, dict[Word, Any]] = {}
     figures: list[Any] = []
     claims: list[Any] = []
@@ -73,7 +74,7 @@ def _arm_name(arm: object) -> str:
     return str(name).strip().lower()
 
 
-def _included(own: _Inclusion, path: Path, above: tuple[Path, ...]) -> dict[str, Any]:
+def _included(own: Inclusion, path: Path, above: tuple[Path, ...]) -> dict[str, Any]:
     """Experiments, figures and claims: those of the included studies, and then the file's own."""
     experiments: dict[str, dict[str, Any]] = {}
     figures, claims, arms = [], [], list(map(_arm_name, own.arms))
@@ -116,7 +117,7 @@ def read_study(path: Path, _above: tuple[Path, ...] = ()) -> Study:
     if isinstance(given.get("arms"), list):
         given["arms"] = [_with_patches(arm, path.parent) for arm in given["arms"]]
     if "include" in given:
-        own = {key: value for key, value in given.items() if key in _Inclusion.model_fields}
-        given |= _included(validate(_Inclusion, own, path), path, _above)
+        own = {key: value for key, value in given.items() if key in Inclusion.model_fields}
+        given |= _included(validate(Inclusion, own, path), path, _above)
         given = {key: value for key, value in given.items() if key not in ("include", "source")}
     return validate(Study, {"name": path.stem.lower()} | given, path)

@@ -23,28 +23,42 @@ class Expect(Table):
     """What must hold for the measured device besides the mode. None: either way will do."""
 
     acs_override: bool | None = None
+    """Whether the ACS override must be active."""
     acs_redirect: bool | None = None
+    """Whether a port above the device must redirect."""
     ats: bool | None = None
+    """Whether ATS must be enabled on the device."""
 
 
 class PortOption(Table):
     """A `pci=` option that takes the host's ports: `pci=OPTION=PREFIXport;PREFIXport`."""
 
     key: Annotated[Literal["acs", "direct_translated"], AnyCase]
+    """Which of the host's lists of ports it takes."""
     option: str = Field(pattern=r"^[a-z_]+$")
+    """The name of the `pci=` option."""
     prefix: str = Field("", pattern=r"^([01x]+@)?$")
+    """What stands before each port."""
     required: bool = False
+    """Without ports the variant is refused."""
     min_kernel: str = Field(pattern=r"^\d+(\.\d+)+$")
+    """The first Linux that has the option."""
 
 
 class Evidence(Table):
     """A variant's own proof: the text of a kernel message, or a file and its value."""
 
     log: str | None = Field(None, pattern=r"^[!-~][ -~]{2,198}[!-~]$")
+    """From 4 to 200 characters that one kernel message must hold. Lines that quote the command line
+    do not count."""
     file: str | None = None
+    """In place of `log`, a file in `/sys`, `/proc/sys` or `/proc/driver`, or one such as
+    `/proc/meminfo`."""
     value: str | None = Field(None, pattern=r"^[!-~][ -~]*$")
+    """One of that file's first 200 lines must be this, or have it as the choice in brackets."""
     param: KernelWord | None = None
-    """The parameter whose effect this is. It is then asked for only where that one is."""
+    """The parameter that is thereby proven by its effect, even if the kernel lists it as unknown.
+    The evidence is asked for only on that parameter's platform."""
 
     @field_validator("file")
     @classmethod
@@ -77,15 +91,25 @@ class Variant(Table, Sparse):
 
     name: str = Field(pattern=f"^{NAME}$")
     description: str
+    """What it is for."""
     base: Annotated[str, AnyCase] | None = None
+    """The variant to build on. Parameters and evidence add up, and other keys override."""
     mode: Mode
+    """What the device's group must show; by default the base's."""
     params: Annotated[dict[Platform | Literal["all"], list[KernelWord]], AnyCase] = {}
+    """Kernel parameters for a platform, and then those for `all`."""
     unavailable: Annotated[dict[Platform, str], AnyCase] = {}
+    """For a platform, why the variant cannot exist there."""
     expect: Expect = Expect()
+    """What must hold besides the mode."""
     ports: PortOption | None = None
+    """A `pci=` option that is filled from the host's ports."""
     kernel_patch: Literal["acs-override"] | None = None
+    """The patch that it needs."""
     warning: str | None = None
+    """It is shown at every use."""
     evidence: list[Evidence] | None = None
+    """Proof of its own."""
     software: Software | None = None
     """Only an arm of a study sets this."""
 

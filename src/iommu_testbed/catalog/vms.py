@@ -41,14 +41,17 @@ def guest_name(text: str) -> str:
 
 class Iommu(Table):
     device: Word
+    """QEMU's device."""
     properties: dict[Word, Word] = {}
     """QEMU must have each of these, with or without its experimental `x-` prefix."""
     where_supported: dict[Word, Word] = {}
+    """Properties to set only where this QEMU has them."""
     since: dict[Word, str] = {}
     """The first QEMU release with a property, for the message when it is missing."""
     renamed: dict[Word, Word] = {}
     """A property's name in later releases."""
     modules: list[Word] = []
+    """Kernel modules to load first."""
     params: list[Annotated[str, StringConstraints(pattern=r"^[\w.,=-]+$")]] = []
     """Kernel parameters that the guest gets with every variant."""
 
@@ -57,35 +60,48 @@ class Needs(Table):
     """What the host must have, where no property of QEMU's shows it."""
 
     qemu: Version | None = None
+    """The oldest QEMU that can run it."""
     kernel: Version | None = None
+    """The oldest Linux on the host that can run it."""
     cpu: Platform | None = None
+    """The host's platform."""
 
 
 class Vm(Table):
     name: str
     description: str
+    """What it is."""
     base: str | None = None
+    """A VM whose keys this one replaces."""
     platform: Platform | None = None
     """Whose kernel parameters the guest takes. None, with no `iommu`: it can only be `off`."""
     iommu: Iommu | None = None
+    """The guest's IOMMU."""
     guest: Annotated[str, AfterValidator(guest_name)] = LAB_GUEST
+    """`lab`, or the absolute path of a `.qcow2` or `.raw` disk on the host."""
     memory_mib: int | None = Field(None, ge=256, le=2**22)
+    """Its memory; by default a share of the host's."""
     cpus: int | None = Field(None, ge=1, le=255)
+    """Its processors; by default up to 8."""
     assign: list[Annotated[str, AfterValidator(assignable)]] = Field([], max_length=MAX_ASSIGNED)
-    """The host's devices that it gets. With none, it has the lab's emulated ones."""
+    """Up to 16 of the host's devices, as addresses or as `gpu`, `nvme`, `nic`, `gpu-numa` or
+    `gpu-across`. With none, it has the lab's emulated ones."""
     switch: bool = False
     """Devices that share a PCIe switch on the host share one in the guest."""
     iommufd: bool = False
+    """Devices are assigned through iommufd."""
     huge_pages: Annotated[Literal["auto", "none", "2m", "1g"], AnyCase] = "auto"
+    """The pages that back its memory."""
     host_variant: Word | None = None
     """What must be in force on the host, unless the target names another."""
     needs: Needs = Needs()
+    """What the host must have."""
     disks_on_root_bus: bool = False
     """For an IOMMU that cannot translate for a device behind a port."""
     dma_engines: bool = False
-    """Adds two devices that read memory on command, for benchmarks/iotlb-lab."""
+    """Adds two devices that read memory on command, for `iotlb-lab`."""
     linked_nics: bool = False
-    """Adds two NICs that are cabled to each other and to nothing else, for benchmarks/iperf3."""
+    """Adds two NICs that are cabled to each other and to nothing else, for `iperf3`."""
     trace: Annotated[dict[str, list[Word]], AnyCase] = {}
     """For each count, the QEMU trace events that add up to it."""
     windows: Annotated[dict[str, tuple[int, int]], AnyCase] = {}

@@ -71,7 +71,6 @@ def build_app(typed: str | None = None) -> typer.Typer:
     app = typer.Typer(
         cls=Commands,
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )

@@ -32,7 +32,7 @@ def _remedy(tool: str, text: str) -> str:
                 return f"It reads as a log of {other}: run `testbed import {other}`."
         except LogError:
             continue
-    return f"Give the whole output of a {tool} run that finished. docs/import.md lists the formats."
+    return f"Give the whole output of a {tool} run that finished. See docs/guides/import.md."
 
 
 def _marks(reading: Reading, sample: Sample) -> list[str]:

@@ -20,34 +20,48 @@ Fingerprint = Annotated[
 
 class _Image(Table):
     description: str = ""
+    """What it is for."""
     suite: Annotated[str, Field(pattern=r"^[a-z][a-z-]*$"), AnyCase]
+    """The Debian suite. `NAME-backports` takes in `NAME` too."""
     signed_by: Annotated[list[Fingerprint], Field(min_length=1)]
+    """The fingerprints of the keys that may sign it."""
     architectures: list[Arch] = Field(default=["x86_64"], min_length=1)
+    """An initramfs with Debian's kernel may add `aarch64`."""
     include: list[str] = Field(default=[])
+    """Files from other folders, which count as lying beside this one."""
 
 
 class KernelSource(Table):
     """A kernel to compile, in place of Debian's."""
 
     package: PackageName
+    """Debian's package of the source."""
     config: str
+    """The file that holds the configuration."""
     patches: list[str] = Field(default=[])
+    """The files that hold the patches."""
 
 
 class Initramfs(_Image):
     """A kernel, and an initramfs of BusyBox, some modules and the recipe's `init`."""
 
     kind: Annotated[Literal["initramfs"], AnyCase]
+    """It needs a file `init` beside this one."""
     modules: list[Annotated[str, Field(pattern=r"^[\w-]+$"), AnyCase]] = Field(default=[])
+    """The kernel modules to pack, with their dependencies."""
     kernel: KernelSource | None = None
+    """A kernel to compile, in place of Debian's."""
 
 
 class Disk(_Image):
     """A Debian system on a disk that boots under BIOS and UEFI."""
 
     kind: Annotated[Literal["disk"], AnyCase]
+    """It needs `configure.sh`, and may have files to install under `root/`."""
     packages: list[PackageName]
+    """What to install."""
     root_mib: Annotated[int, Field(ge=256, le=65536)]
+    """The size of the root file system before it grows."""
 
 
 Definition = Initramfs | Disk

@@ -1,4 +1,4 @@
-"""What the probes' counts say about an effect's cause. docs/probes.md has the rules."""
+"""What the probes' counts say about an effect's cause. docs/guides/probes.md has the rules."""
 
 import statistics
 from collections import Counter, defaultdict

@@ -1,4 +1,4 @@
-"""Finds probes, and gives each its view of a run. docs/probes.md says how to write one."""
+"""Finds probes, and gives each its view of a run. docs/guides/probes.md says how to write one."""
 
 import importlib.util
 import re
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 SHARED = "it counts for every device of the machine"
-_ABOUT = "docs/probes.md says what a probe's file must hold."
+_ABOUT = "docs/guides/probes.md says what a probe's file must hold."
 
 
 def counted(description: str, unit: str = "events") -> Metric:

@@ -1,4 +1,4 @@
-"""How the testbed talks to a driver. docs/benchmarks.md describes it for their authors.
+"""How the testbed talks to a driver. docs/guides/writing-benchmarks.md describes it.
 
 A driver gets `KEY=VALUE` arguments, with `--` between points. It answers on standard output with
 lines of `@testbed ` and one JSON object, each a `Message`; all other output is only kept as a log.

@@ -1,1 +1,1 @@
-"""Intervals and verdicts. The unit is the boot; docs/statistics.md has the reasoning."""
+"""Intervals and verdicts. The unit is the boot; docs/explanation/statistics.md says why."""

@@ -1,4 +1,4 @@
-"""Which experiments of a sequential study need no more boots. docs/statistics.md has the rule."""
+"""Which experiments need no more boots. docs/explanation/statistics.md has the rule."""
 
 import math
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The evidence about one boot of one machine. docs/verify.md describes the format.
+"""The evidence about one boot of one machine. docs/guides/verify.md describes the format.
 
 Throughout, None stands for something that could not be seen; it never means "no".
 """

@@ -10,7 +10,7 @@ Severity = Literal["error", "warning", "info"]
 
 
 class Finding(Record):
-    """Codes are stable; docs/verify.md and docs/doctor.md list them."""
+    """Codes are stable; docs/reference/findings.md lists them."""
 
     code: str
     severity: Severity

@@ -1,5 +1,5 @@
 ---
-# The settings that several roles share. docs/provisioning.md describes them.
+# The settings that several roles share. docs/guides/provisioning.md describes them.
 testbed_host: ""
 testbed_data_dir: ""
 testbed_variant: ""

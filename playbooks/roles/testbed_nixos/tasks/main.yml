@@ -14,7 +14,7 @@
       {{ 'Set testbed_nixos_flake to the flake that describes this node.'
          if testbed_node.distribution == 'nixos'
          else 'This node runs ' ~ testbed_node.distribution ~ ', not NixOS. Use provision.yml, or '
-              ~ 'start NixOS by kexec as docs/cloudlab.md describes.' }}
+              ~ 'start NixOS by kexec as docs/guides/cloudlab.md describes.' }}
 
 - name: Build the system on the controller
   ansible.builtin.command:

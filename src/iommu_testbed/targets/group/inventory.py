@@ -23,7 +23,7 @@ def _read(name: str) -> dict[str, Any]:
     if not (program := shutil.which("ansible-inventory", path=search)):
         raise MissingError(
             f"{name!r} would be a host or group of an inventory, and Ansible is not installed.",
-            f"Install it with `pip install '.[fleet]'` in the checkout. {_OTHER_TARGETS}",
+            f"Install it with `pip install ansible-core`, beside the testbed. {_OTHER_TARGETS}",
         )
     done = run(
         [program, "--list"],

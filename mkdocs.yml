@@ -1,0 +1,59 @@
+site_name: iommu-testbed
+theme:
+  name: readthedocs
+  highlightjs: false
+use_directory_urls: false
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+nav:
+  - index.md
+  - tutorial.md
+  - Guides:
+      - guides/own-experiments.md
+      - guides/studies.md
+      - guides/probes.md
+      - guides/import.md
+      - guides/reports.md
+      - guides/artifact-evaluation.md
+      - guides/verify.md
+      - guides/doctor.md
+      - guides/switching.md
+      - guides/remote.md
+      - guides/provisioning.md
+      - guides/cloudlab.md
+      - guides/packer.md
+      - guides/images.md
+      - guides/nix.md
+      - guides/nixos-images.md
+      - guides/vms.md
+      - guides/catalogue.md
+      - guides/writing-benchmarks.md
+  - Reference:
+      - reference/commands.md
+      - reference/variables.md
+      - reference/toml.md
+      - reference/nixos-options.md
+      - reference/parameters.md
+      - reference/environments.md
+      - reference/findings.md
+      - reference/bundles.md
+      - reference/compatibility.md
+      - reference/glossary.md
+  - Benchmarks:
+      - reference/benchmarks/index.md
+      - reference/benchmarks/dma.md
+      - reference/benchmarks/flexgen.md
+      - reference/benchmarks/llamacpp.md
+      - reference/benchmarks/vllm.md
+      - reference/benchmarks/rag.md
+      - reference/benchmarks/torchtitan.md
+      - reference/benchmarks/nccl.md
+      - reference/benchmarks/perftest.md
+  - Explanation:
+      - explanation/statistics.md
+      - explanation/lab.md
+      - explanation/architecture.md
+      - explanation/status.md

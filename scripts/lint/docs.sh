@@ -1,0 +1,4 @@
+#!/bin/sh
+set -eu
+.venv/bin/python scripts/reference --check
+.venv/bin/mkdocs build --strict --quiet
