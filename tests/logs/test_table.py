@@ -51,3 +51,22 @@ def test_a_bad_cell_spoils_the_run_and_an_empty_one_does_not():
 def test_any_column_comes_back(numbers, delimiter):
     text = "".join(f"x{delimiter}{n!r}\n" for n in numbers)
     assert values(parse("csv", f"kind{delimiter}v\n{text}"), "v") == numbers
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'size,rate (MB/s)\n"4,096","1,200.25"\n',
+        "size\trate (MB/s)\n4,096\t1,200.25\n",
+        "size;rate (MB/s)\n4.096;1.200,25\n",
+        "size;rate (MB/s)\n4\u00a0096;1\u00a0200,25\n",
+        "size,rate\uff08MB/s\uff09\n4096.0,1200.25\n",
+    ],
+)
+def test_numbers_as_spreadsheets_write_them(text):
+    assert parse("csv", text, by=["size"]).samples == [("rate", 1200.25, "MB/s", {"size": 4096})]
+
+
+def test_a_column_with_units_in_its_cells_is_not_lost_in_silence():
+    [note] = parse("csv", "time,rate\n1.5 ms,3\n2.5 ms,4\n").notes
+    assert note.startswith("time is read as a label")

@@ -17,7 +17,7 @@ from iommu_testbed.bundle.store import (
     open_bundle,
     peer_folder,
 )
-from iommu_testbed.catalog.reader import read_toml
+from iommu_testbed.catalog.reader import MODES, read_toml
 from iommu_testbed.catalog.roots import builtin_root
 from iommu_testbed.catalog.variants import CURRENT, Variant, variants
 from iommu_testbed.errors import InputError
@@ -28,7 +28,6 @@ from iommu_testbed.verify.judge.variant import judge
 from iommu_testbed.verify.snapshot import FORMAT_VERSION, Snapshot
 from iommu_testbed.verify.verdict import Finding, Verdict
 
-_MODES = ("off", "pt", "lazy", "strict")
 _LASTING = {"ok", "requested", "mode", "device"}
 # The first release refused these too, so no honest bundle of any age is valid with one.
 _ALWAYS_REFUSED = {
@@ -106,7 +105,7 @@ class _Audit:
         self.require(said.ok, f"the run went ahead, though its proof refused {name}")
         self.require(said.device in (None, *said.devices[:1]), f"its proof of {name} mixes devices")
         if variant and certain:
-            needed = variant.name if variant.name in _MODES else variant.mode
+            needed = variant.name if variant.name in MODES else variant.mode
             self.agree(f"the mode of {variant.name}", "that variant", said.mode, needed)
         if said.mode == "unknown" and said.requested == CURRENT:
             return

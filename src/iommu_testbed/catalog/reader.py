@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
@@ -42,6 +42,7 @@ def _name(text: str) -> str:
 Name = Annotated[str, AfterValidator(_name), AnyCase]
 Word = Annotated[str, AnyCase]
 Mode = Annotated[Literal["off", "pt", "lazy", "strict"], AnyCase]
+MODES: tuple[str, ...] = get_args(get_args(Mode)[0])
 Platform = Annotated[Literal["intel", "amd", "arm", "virtio"], AnyCase]
 
 

@@ -32,6 +32,8 @@ def _remedy(tool: str, text: str) -> str:
                 return f"It reads as a log of {other}: run `testbed import {other}`."
         except LogError:
             continue
+    if tool == "csv":
+        return "Give one row of column names, and the samples right below it."
     return f"Give the whole output of a {tool} run that finished. See docs/guides/import.md."
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from iommu_testbed.bundle.fairness import differences
 from iommu_testbed.bundle.timing import duration
+from iommu_testbed.catalog.reader import MODES
 from iommu_testbed.catalog.studies import DEFAULT_BOOTS
 from iommu_testbed.catalog.variants import CURRENT
 from iommu_testbed.report import why, wording
@@ -25,7 +26,7 @@ from iommu_testbed.report.effects import (
     effects,
     lone_nodes,
 )
-from iommu_testbed.report.gather import MODES, Gathered, Options, StudyResults, gather
+from iommu_testbed.report.gather import Gathered, Options, StudyResults, gather
 
 
 class Notice(NamedTuple):

@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import Bbox
 
 from iommu_testbed.catalog.benchmarks import Value
+from iommu_testbed.catalog.reader import MODES
 from iommu_testbed.report import wording
 from iommu_testbed.report.charts import Chart
 
@@ -23,7 +24,6 @@ _COLOURS = ("#555555", "#56B4E9", "#009E73", "#D55E00", "#0072B2", "#CC79A7", "#
 _MARKERS = "os^DvPX*"
 _DASHES = ("-", "--", "-.", ":")
 _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++", "oo")
-_MODES = ("off", "pt", "lazy", "strict")
 _STYLE: dict[str, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 7.5,
@@ -59,8 +59,8 @@ def _look(chart: Chart, label: str) -> int:
     """Which colour and marker a line has. The four modes always have the same."""
     if not set(chart.lines) <= set(chart.arms):
         return (list(chart.lines).index(label) + 3) % len(_COLOURS)
-    others = [arm for arm in chart.arms if arm not in _MODES]
-    return [*_MODES, *others].index(label) % len(_COLOURS)
+    others = [arm for arm in chart.arms if arm not in MODES]
+    return [*MODES, *others].index(label) % len(_COLOURS)
 
 
 def _tick(value: float, _position: object = None) -> str:

@@ -12,14 +12,13 @@ from iommu_testbed.bundle import timing
 from iommu_testbed.bundle.fairness import Difference, differences, refuse_unaccepted
 from iommu_testbed.bundle.store import Bundle
 from iommu_testbed.bundle.study import Plan, StudyFolder, slot_of
+from iommu_testbed.catalog.reader import MODES
 from iommu_testbed.catalog.roots import pick
 from iommu_testbed.catalog.studies import DEFAULT_MARGIN_PERCENT
 from iommu_testbed.catalog.variants import CURRENT
 from iommu_testbed.errors import InputError
 from iommu_testbed.report.data import Boot, Experiment, Run
 from iommu_testbed.stats.sequential import looks
-
-MODES = ("off", "pt", "lazy", "strict")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from iommu_testbed.catalog.arms import Arm
 from iommu_testbed.catalog.benchmarks import benchmark
-from iommu_testbed.catalog.reader import validate
+from iommu_testbed.catalog.reader import MODES, validate
 from iommu_testbed.catalog.roots import pick
 from iommu_testbed.catalog.settings import parse_assignments
 from iommu_testbed.catalog.studies import Experiment, Study
@@ -17,7 +17,6 @@ from iommu_testbed.errors import InputError
 from iommu_testbed.run.secrets import Scrubber
 from iommu_testbed.runtimes.command import as_benchmark
 
-MODES = ("off", "pt", "lazy", "strict")
 LAB_BOOT_MINUTES, LAB_RUN_MINUTES = 0.15, 0.05
 """Without KVM. They hold only until the study has timed its own."""
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
-from iommu_testbed.errors import TestbedError, error_for
+from iommu_testbed.errors import TestbedError, error_for, together
 
 T = TypeVar("T")
 
@@ -13,12 +13,8 @@ def summarise(
 ) -> TestbedError:
     """One error that names every failed node, with the lowest of their exit statuses."""
     kind = error_for(min(error.exit_status for error in failures.values()))
-    causes = [f"{name}: {error.cause}" for name, error in failures.items()]
-    remedies = (line for error in failures.values() for line in error.remedy.splitlines())
-    return kind(
-        "\n".join([f"{len(failures)} of {total} nodes {how}.", *causes]),
-        "\n".join(dict.fromkeys(remedies)),
-    )
+    named = [kind(f"{name}: {error.cause}", error.remedy) for name, error in failures.items()]
+    return together([kind(f"{len(failures)} of {total} nodes {how}.", ""), *named])
 
 
 def from_all(calls: Mapping[str, Callable[[], T]]) -> list[T]:
