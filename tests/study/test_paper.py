@@ -101,3 +101,11 @@ def test_a_bad_inclusion_is_named(testbed, tmp_path, include, words):
     write(tmp_path, "s.toml", f'arms = ["off", "pt"]\ninclude = ["{include}"]')
     done = testbed("study", "s.toml", "--dry-run")
     assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_terminal_without_a_letter_gets_its_escape(testbed, tmp_path):
+    path = write(
+        tmp_path, "s.toml", 'description = "Zo\u00eb"\narms = ["off", "pt"]\ninclude = ["fio"]'
+    )
+    done = testbed("study", path, "--dry-run", env={"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, r"s: Zo\xeb")
