@@ -40,8 +40,7 @@ def edit(path, was, now):
 def test_an_honest_old_archive_reproduces_and_its_corrections_are_said(testbed):
     done = testbed("reproduce", CORRECTED, "--json")
     assert (done.returncode, done.json["different"]) == (0, [])
-    with_a_new_column = {"boots.csv", "levels.csv", "runs.csv", "samples.csv"}
-    assert set(done.json["same_numbers"]) == {*TEXTS, *with_a_new_column}
+    assert sorted(done.json["same_numbers"]) == sorted(TEXTS)
     *counts, claim = done.json["corrected"]
     assert len(counts) == 2 and all('"higher", which is not confirmed' in c for c in counts)
     assert all("Its interval was not compared" in count for count in counts)

@@ -41,7 +41,8 @@ def test_the_guest_is_in_the_mode_that_was_asked_for(testbed, daemon, name, mode
         assert (group.content_string.strip() if group.exists else None) == TYPES[mode]
         read = host.run("dd if=/dev/nvme0n1 of=/dev/null bs=4k count=50 iflag=direct")
         assert read.succeeded and "50+0 records in" in read.stderr
-        assert host.check_output("ls /sys/class/net") == "lo"
+        cabled_to_each_other = ["eth0", "eth1"] * vm(name).linked_nics
+        assert host.check_output("ls /sys/class/net").split() == [*cabled_to_each_other, "lo"]
         if mode != "off" and name == "lab-intel":
             # The ports without ACS came through libvirt as that.
             assert host.file(

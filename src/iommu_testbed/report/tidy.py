@@ -40,9 +40,14 @@ class Tidy:
             "metric": metric,
             "unit": experiment.metrics[metric].unit,
             "emulated_timing": experiment.emulated_timing(metric),
-            "unproven": experiment.unproven,
+            **self._unproven(experiment),
             **{f"param_{key}": params.get(key) for key in self._dimensions},
         }
+
+    def _unproven(self, experiment: Experiment) -> dict[str, bool]:
+        """Only a report with imported logs has this column, so that others keep their layout."""
+        imported = any(each.unproven for each in self._analysis.experiments)
+        return {"unproven": experiment.unproven} if imported else {}
 
     def _cells(self) -> Iterator[tuple[Experiment, str, Point, str]]:
         for experiment in self._analysis.experiments:
@@ -141,7 +146,7 @@ class Tidy:
                 "status": manifest.status,
                 "reasons": " ".join(manifest.reasons),
                 "unmapped_write": run.unmapped_write,
-                "unproven": experiment.unproven,
+                **self._unproven(experiment),
                 "node": manifest.node.name,
                 "target": manifest.node.target,
                 "emulated": manifest.node.emulated,
