@@ -42,6 +42,8 @@ def test_bars_differ_without_colour_and_zeros_are_written(tmp_path):
     assert len({bar.get_hatch() for bar in axes.patches}) == 4
     assert [text.get_text() for text in axes.texts].count("0") == 6
     assert axes.get_ylabel() == "Simulated count (events)"
+    [glance] = api.load(study).figures()["at-a-glance"].axes
+    assert glance.get_xlabel().startswith("Difference in")
 
 
 def test_any_pair_can_be_compared(testbed, tmp_path):

@@ -66,11 +66,16 @@ def _effect_lines(analysis: Analysis, experiment: Experiment) -> Iterator[Line]:
     metrics = experiment.headline[: 2 if len(analysis.experiments) < 4 else 1]
     for metric in metrics:
         about = experiment.metrics[metric]
+        its = (e for e in analysis.effects[experiment.name] if e.metric == metric)
+        # The cost splits into factors only where every pair has a ratio.
+        splits = all(effect.ratio is not None for effect in its)
         for contrast in contrasts(experiment):
+            if contrast.isolates and not (splits or contrast[:2] in experiment.further):
+                continue
             for effect, where in _leading(analysis, experiment, contrast, metric):
                 name = f"{experiment.name}: " * (len(analysis.experiments) > 1)
                 label = f"{name}{wording.comparison(contrast)}: {about.description} {where}".strip()
-                label += f" ({its})" if (its := caveat(experiment, metric)) else ""
+                label += f" ({note})" if (note := caveat(experiment, metric)) else ""
                 if effect.ratio is None:
                     size = (effect.difference, effect.difference)
                     axis = f"Difference in {about.description} ({about.unit})"
@@ -156,7 +161,8 @@ def sentence(analysis: Analysis) -> str:
     if not found:
         runs = [run.manifest for _, run in analysis.runs if run.valid]
         gpus = " and ".join(dict.fromkeys(m.pins["gpu"] for m in runs if "gpu" in m.pins))
-        names = ", ".join(dict.fromkeys(manifest.benchmark for manifest in runs))
+        kinds = dict.fromkeys(manifest.benchmark for manifest in runs)
+        names = ", ".join(kinds) if len(kinds) <= _LISTED else f"{len(kinds)} benchmarks"
         what = (
             wording.count(len(runs), "valid run")
             + f" of {names}" * bool(names)

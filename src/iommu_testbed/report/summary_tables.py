@@ -68,8 +68,9 @@ def _count(totals: why.Totals, metric: str, per: str, scale: int, words: str) ->
     return wording.number(totals[metric]) + rate
 
 
-def _remarks(experiment: Experiment) -> str:
-    return " ".join(f"{probe}: {text}." for probe, text in why.said(experiment, "remarks"))
+def _remarks(experiment: Experiment, only: str = "") -> str:
+    said = why.said(experiment, "remarks")
+    return " ".join(f"{probe}: {text}." for probe, text in said if only in ("", probe))
 
 
 def _causes(experiment: Experiment) -> Table:
@@ -112,7 +113,7 @@ def _maps(experiment: Experiment) -> Table:
         ["Arm", "Phase", "At", *_MAPS.values()],
         f"{experiment.name}: DMA maps in each phase",
     )
-    return table(title, header, rows, _remarks(experiment), range(3, len(header)))
+    return table(title, header, rows, _remarks(experiment, "maps"), range(3, len(header)))
 
 
 def probed(analysis: Analysis) -> Iterator[Table]:
