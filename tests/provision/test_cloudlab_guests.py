@@ -1,20 +1,17 @@
 """Guests as CloudLab's nodes: their first boots, a VM on such a node, and a job across two."""
 
 import json
-import os
 import shlex
 import subprocess
 import sys
 import tarfile
 import time
-from contextlib import ExitStack
-from unittest import mock
 
 import pytest
 from support.catalogue import DONE, shell_benchmark, write
 from support.command import ROOT
 from support.node import NVME, boot_node, private_link
-from support.releases import node_image_with, with_qemu
+from support.releases import node_image_with
 from support.repository import write_host
 from support.wheelhouse import make_wheel, write_lock
 
@@ -39,6 +36,12 @@ export PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels PIP_COMPILE=0 ANSIBLE_SKIP_TA
 exec /local/repository/playbooks/cloudlab-first-boot.sh --reboot guest pt {DATA}
 """
 UNIT = "[Service]\nExecStart=/bin/sh -e /etc/every-boot\n[Install]\nWantedBy=multi-user.target\n"
+# QEMU 7.2 and 11.1 abort when a guest of their emulated AMD-V runs OVMF, so that one gets a BIOS.
+WITHOUT_OVMF = """#!/bin/bash
+words=()
+for word; do [[ $word = if=pflash,* ]] && unset 'words[-1]' || words+=("$word"); done
+exec /usr/bin/qemu-system-x86_64 "${words[@]}"
+"""
 PYTHON_BENCHMARK = """
 description = "Reads the disk from a locked environment"
 device = "nvme"
@@ -81,11 +84,7 @@ def node(tmp_path_factory):
         tar.add(folder / "catalog/hosts/guest", "hosts/guest")
     extra = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
     extra += ["-cpu", "qemu64,+svm,+npt"] if accelerator("x86_64") == "tcg" else []
-    with ExitStack() as stack:
-        # QEMU 7.2 aborts when a guest of its emulated AMD-V runs UEFI firmware.
-        with mock.patch.dict(os.environ, with_qemu("11")):
-            sizes = {"memory_mib": 3072, "disk_gib": 5}
-            guest = stack.enter_context(boot_node(folder, image=image, extra_args=extra, **sizes))
+    with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=extra) as guest:
         yield guest
 
 
@@ -115,12 +114,15 @@ def test_its_vm_runs_python_from_the_hosts_locked_environment(node, testbed, tmp
     wheel = make_wheel(node.folder / "share/own", "toy", "1.0", body="SIZE = 4096")
     node.ssh("printf '[global]\\nno-index=1\\nfind-links=/share/own\\n' >/etc/pip.conf")
     node.ssh("modprobe kvm_amd || modprobe kvm_intel")
+    if accelerator("x86_64") == "tcg":
+        qemu = "/usr/local/bin/qemu-system-x86_64"
+        node.ssh(f"printf %s {shlex.quote(WITHOUT_OVMF)} >{qemu}; chmod +x {qemu}")
     write(tmp_path, "benchmarks/mine/benchmark.toml", PYTHON_BENCHMARK)
     write(tmp_path, "benchmarks/mine/driver.py", DRIVER)
     write_lock(tmp_path / "benchmarks/mine/lock.toml", [wheel], python="3.13")
 
     env = {"TESTBED_CATALOG": tmp_path, "TESTBED_VM_GUEST": "/share/guest.qcow2"}
-    env |= node.env | {"TESTBED_GUEST_TIMEOUT": 3600, "TESTBED_RECONNECT_TIMEOUT": 300}
+    env |= node.env | {"TESTBED_GUEST_TIMEOUT": 3600}
     where = ["--on", f"vm:passthrough+pt@{node.url}", "--device", NVME, "--bind"]
     done = testbed("run", "off", "mine", *where, "--json", env=env, timeout=7200)
     assert done.returncode == 0, done.stderr
