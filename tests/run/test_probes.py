@@ -237,7 +237,9 @@ def test_the_encodings_are_those_of_the_kernels_own_lists():
             row[2]
             for row in families
             for cpu in ("", "-4", "-7")
-            if re.fullmatch(row[0], f"GenuineIntel-6-{model:X}{cpu}")
+            if re.fullmatch(
+                row[0].replace("[:xdigit:]", "0-9A-F"), f"GenuineIntel-6-{model:X}{cpu}"
+            )
         }
         assert folders, hex(model)
         for folder in folders:
