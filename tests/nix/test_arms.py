@@ -65,7 +65,7 @@ def test_each_kind_of_arm_is_a_specialisation(flake, study):
           module = hardware.nvidia.package.open.postPatch or "";
           driver = hardware.nvidia.package.version;
           params = boot.kernelParams;
-        }}) (removeAttrs {SYSTEM.format(study, 64 * "0")}.specialisation
+        }}) (removeAttrs {SYSTEM.format(study, "sha256:" + 64 * "0")}.specialisation
           [ "off" "pt" "strict" "ats" "noats" ])"""
     )
     arms = {arm.requested: arm for arm in read_study(study).arms}
