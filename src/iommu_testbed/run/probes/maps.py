@@ -39,7 +39,11 @@ for (i = 2; i <= NF; i++) {
     }
 }
 for (holder = 1; holder < size; holder *= 2) continue
+if (segments > 480) add("long", 1)
 add("bytes", size); add("segments", segments); add(sprintf("size %.0f", holder), 1)"""
+
+_DROPS_LONG_MAPS = """file=/sys/kernel/tracing/events/dma/dma_map_sg/format
+[ -r $file ] && ! grep -q nents= $file"""
 
 
 def watch(scene: Scene) -> Iterator[None]:
@@ -49,6 +53,8 @@ def watch(scene: Scene) -> Iterator[None]:
     try:
         maps = scene.trace({f"dma/dma_{event}": own for event in _MAPS}, _TALLY)
         unmaps = scene.trace({f"dma/dma_{event}": own for event in _UNMAPS})
+        if scene.machine.shell(_DROPS_LONG_MAPS).status == 0:
+            scene.remark("this kernel does not trace a map of hundreds of segments at all")
     except UnavailableError:
         # Before Linux 6.12 only the IOMMU traces its maps, and so only where it translates.
         kinds = {d.group_type or "" for d in scene.snapshot.devices if d.address in scene.devices}
@@ -57,8 +63,12 @@ def watch(scene: Scene) -> Iterator[None]:
         maps, unmaps = scene.trace({"iommu/map": ""}, _TALLY), scene.trace({"iommu/unmap": ""})
         scene.remark(f"this kernel traces only the IOMMU's maps, so {SHARED}")
     yield
+    # An unmap's event lists every segment, and the kernel drops an event that outgrows a page.
+    if incomplete := any(counts["long"] for counts in maps.counts().values()):
+        scene.remark("unmaps of hundreds of segments go untraced, so their counts are lower bounds")
     for phase, counts in unmaps.counts().items():
-        scene.add("dma_unmaps", counts["events"], phase)
+        if counts["events"] or not incomplete:
+            scene.add("dma_unmaps", counts["events"], phase)
     for phase, counts in maps.counts().items():
         scene.add("dma_maps", counts["events"], phase)
         if counts["lost"]:

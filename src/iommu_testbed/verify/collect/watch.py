@@ -69,7 +69,7 @@ def offered(machine: Machine, events: Mapping[str, str]) -> dict[str, str]:
     """Those of these events that the machine's kernel has."""
     done = machine.shell(_OFFERED, *events)
     if done.status != 0:
-        raise UnavailableError("it needs root, and tracefs at /sys/kernel/tracing")
+        raise UnavailableError("it needs root, and tracefs mounted at /sys/kernel/tracing")
     return {event: events[event] for event in done.text.splitlines() if event in events}
 
 
