@@ -17,7 +17,6 @@ from support.wheelhouse import make_wheel, write_lock
 
 from iommu_testbed.bundle.store import open_bundle
 from iommu_testbed.runtimes.python.uv import run_uv
-from iommu_testbed.vm.qemu import accelerator
 
 pytestmark = pytest.mark.full
 # What the guest cannot download, having no network.
@@ -36,12 +35,6 @@ export PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels PIP_COMPILE=0 ANSIBLE_SKIP_TA
 exec /local/repository/playbooks/cloudlab-first-boot.sh --reboot guest pt {DATA}
 """
 UNIT = "[Service]\nExecStart=/bin/sh -e /etc/every-boot\n[Install]\nWantedBy=multi-user.target\n"
-# QEMU 7.2 and 11.1 abort when a guest of their emulated AMD-V runs OVMF, so that one gets a BIOS.
-WITHOUT_OVMF = """#!/bin/bash
-words=()
-for word; do [[ $word = if=pflash,* ]] && unset 'words[-1]' || words+=("$word"); done
-exec /usr/bin/qemu-system-x86_64 "${words[@]}"
-"""
 PYTHON_BENCHMARK = """
 description = "Reads the disk from a locked environment"
 device = "nvme"
@@ -83,7 +76,8 @@ def node(tmp_path_factory):
                 tar.add(ROOT / name, name)
         tar.add(folder / "catalog/hosts/guest", "hosts/guest")
     extra = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
-    extra += ["-cpu", "qemu64,+svm,+npt"] if accelerator("x86_64") == "tcg" else []
+    # Without KVM, the node's VM is emulated too: under QEMU's emulated AMD-V, OVMF aborts QEMU
+    # and a whole Debian deadlocks.
     with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=extra) as guest:
         yield guest
 
@@ -113,10 +107,6 @@ def test_its_vm_runs_python_from_the_hosts_locked_environment(node, testbed, tmp
     subprocess.run(copy, cwd=node.folder, check=True)
     wheel = make_wheel(node.folder / "share/own", "toy", "1.0", body="SIZE = 4096")
     node.ssh("printf '[global]\\nno-index=1\\nfind-links=/share/own\\n' >/etc/pip.conf")
-    node.ssh("modprobe kvm_amd || modprobe kvm_intel")
-    if accelerator("x86_64") == "tcg":
-        qemu = "/usr/local/bin/qemu-system-x86_64"
-        node.ssh(f"printf %s {shlex.quote(WITHOUT_OVMF)} >{qemu}; chmod +x {qemu}")
     write(tmp_path, "benchmarks/mine/benchmark.toml", PYTHON_BENCHMARK)
     write(tmp_path, "benchmarks/mine/driver.py", DRIVER)
     write_lock(tmp_path / "benchmarks/mine/lock.toml", [wheel], python="3.13")
