@@ -17,6 +17,7 @@ from support.wheelhouse import make_wheel, write_lock
 
 from iommu_testbed.bundle.store import open_bundle
 from iommu_testbed.runtimes.python.uv import run_uv
+from iommu_testbed.vm.qemu import accelerator
 
 pytestmark = pytest.mark.full
 # What the guest cannot download, having no network.
@@ -76,8 +77,6 @@ def node(tmp_path_factory):
                 tar.add(ROOT / name, name)
         tar.add(folder / "catalog/hosts/guest", "hosts/guest")
     extra = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
-    # Without KVM, the node's VM is emulated too: under QEMU's emulated AMD-V, OVMF aborts QEMU
-    # and a whole Debian deadlocks.
     with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=extra) as guest:
         yield guest
 
@@ -102,11 +101,17 @@ def test_the_first_boots_end_ready_though_each_gets_a_fresh_clone(node):
 
 def test_its_vm_runs_python_from_the_hosts_locked_environment(node, testbed, tmp_path):
     """The VM's disk is a copy of the node's own, from before the environment was installed."""
+    if accelerator("x86_64") == "tcg":
+        pytest.skip(
+            "needs KVM: under QEMU's emulated AMD-V, OVMF aborts QEMU and a guest booted by BIOS "
+            "deadlocked; emulated twice, its kernel alone takes 20 minutes"
+        )
     node.ssh("systemctl disable every-boot; testbed list hosts; testbed prepare x || true; sync")
     copy = ["qemu-img", "convert", "-U", "-O", "qcow2", "disk.qcow2", "share/guest.qcow2"]
     subprocess.run(copy, cwd=node.folder, check=True)
     wheel = make_wheel(node.folder / "share/own", "toy", "1.0", body="SIZE = 4096")
     node.ssh("printf '[global]\\nno-index=1\\nfind-links=/share/own\\n' >/etc/pip.conf")
+    node.ssh("modprobe kvm_amd || modprobe kvm_intel")
     write(tmp_path, "benchmarks/mine/benchmark.toml", PYTHON_BENCHMARK)
     write(tmp_path, "benchmarks/mine/driver.py", DRIVER)
     write_lock(tmp_path / "benchmarks/mine/lock.toml", [wheel], python="3.13")
