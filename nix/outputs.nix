@@ -20,30 +20,17 @@ let
     packageNames = lib.attrNames benchmarks;
   };
 
-  evaluateHosts =
-    _:
-    import ./hosts.nix {
-      inherit
-        lib
-        catalog
-        catalogs
-        testbed
-        ;
-    };
-  hosts = evaluateHosts { };
-
-  # `nix flake check` would hold every host's specialisations in memory while it evaluates the images.
-  forgetting =
-    name:
-    lib.updateManyAttrsByPath [
-      {
-        path = lib.splitString "." "config.system.build.toplevel";
-        update = _: import ./forgetful.nix (_: (evaluateHosts { }).${name}.config.system.build.toplevel);
-      }
-    ];
+  hosts = import ./hosts.nix {
+    inherit
+      lib
+      catalog
+      catalogs
+      testbed
+      ;
+  };
 in
 {
-  nixosConfigurations = builtins.mapAttrs forgetting hosts;
+  nixosConfigurations = hosts;
 
   # Their names come from builtins alone: `nix eval .#lib.X` looks here first, and must not fetch nixpkgs.
   packages.${system} =

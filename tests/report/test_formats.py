@@ -78,7 +78,7 @@ def test_the_page_loads_nothing_and_keeps_markup_as_text(report):
             base64.b64decode(source.removeprefix("data:image/svg+xml;base64,"))
         )
         assert not [node for node in svg.iter() if node.tag.endswith("script")]
-    order = ["differ in more than", "Answer", "Figures", "Proof of each mode", "Provenance"]
+    order = ["differ in more than", "Every finding", "Figures", "Proof of each mode", "Provenance"]
     assert sorted(order, key=page.text.index) == order
 
 

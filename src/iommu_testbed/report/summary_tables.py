@@ -118,7 +118,7 @@ def _maps(experiment: Experiment) -> Table:
 
 def probed(analysis: Analysis) -> Iterator[Table]:
     for experiment in analysis.experiments:
-        if experiment.valid_runs:
+        if experiment.headline:
             yield from (found for found in (_causes(experiment), _maps(experiment)) if found.rows)
 
 
