@@ -20,22 +20,35 @@ let
     packageNames = lib.attrNames benchmarks;
   };
 
-  hosts = import ./hosts.nix {
-    inherit
-      lib
-      catalog
-      catalogs
-      testbed
-      ;
-  };
+  evaluateHosts =
+    _:
+    import ./hosts.nix {
+      inherit
+        lib
+        catalog
+        catalogs
+        testbed
+        ;
+    };
+  hosts = evaluateHosts { };
+
+  # `nix flake check` would hold every host's specialisations in memory while it evaluates the images.
+  forgetting =
+    name:
+    lib.updateManyAttrsByPath [
+      {
+        path = lib.splitString "." "config.system.build.toplevel";
+        update = _: import ./forgetful.nix (_: (evaluateHosts { }).${name}.config.system.build.toplevel);
+      }
+    ];
 in
 {
-  nixosConfigurations = hosts;
+  nixosConfigurations = builtins.mapAttrs forgetting hosts;
 
   # Their names come from builtins alone: `nix eval .#lib.X` looks here first, and must not fetch nixpkgs.
   packages.${system} =
     benchmarks
-    // import ../images/nixos hosts
+    // import ../images/nixos evaluateHosts
     // import ./vms.nix {
       inherit lib catalog testbed;
       inherit (pkgs) writeShellScriptBin;

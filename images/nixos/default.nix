@@ -1,10 +1,11 @@
-# HOST-disk, HOST-netboot and HOST-qcow2 for each NixOS host.
-hosts:
+# HOST-disk, HOST-netboot and HOST-qcow2 for each NixOS host. Each image evaluates its host afresh,
+# because `nix flake check` runs out of memory where they share one.
+evaluateHosts:
 let
   imageOf =
     host: kind:
     let
-      # The host's package set, evaluated once for all its images. A specialisation forces the same.
+      # The host's package set, evaluated once for the whole image. A specialisation forces the same.
       samePackages._module.args.pkgs = host.pkgs.lib.mkOverride 60 host.pkgs;
       modules = [
         ./${kind}.nix
@@ -17,7 +18,7 @@ let
 
   image = host: kind: {
     name = "${host}-${kind}";
-    value = import ../../nix/forgetful.nix (_: imageOf hosts.${host} kind);
+    value = import ../../nix/forgetful.nix (_: imageOf (evaluateHosts { }).${host} kind);
   };
 in
 builtins.listToAttrs (
@@ -28,5 +29,5 @@ builtins.listToAttrs (
       "netboot"
       "qcow2"
     ]
-  ) (builtins.attrNames hosts)
+  ) (builtins.attrNames (evaluateHosts { }))
 )
