@@ -25,10 +25,10 @@ PACKAGES = ["ca-certificates", "gpgv", "make", "ovmf", "python-apt-common", "pyt
 PACKAGES += ["qemu-system-x86"]
 DATA = "/var/other"
 STATUS = "cat /var/lib/iommu-testbed-first-boot/status"
+MOUNT = "mkdir -p /share; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 share /share"
 # As the profile's service: at every boot, on a fresh clone.
 EVERY_BOOT = f"""#!/bin/sh -e
-mkdir -p /share
-mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 share /share
+{MOUNT}
 rm -rf /local/repository
 mkdir -p /local/repository
 tar -xf /share/repository.tar -C /local/repository
@@ -36,6 +36,16 @@ export PIP_NO_INDEX=1 PIP_FIND_LINKS=/share/wheels PIP_COMPILE=0 ANSIBLE_SKIP_TA
 exec /local/repository/playbooks/cloudlab-first-boot.sh --reboot guest pt {DATA}
 """
 UNIT = "[Service]\nExecStart=/bin/sh -e /etc/every-boot\n[Install]\nWantedBy=multi-user.target\n"
+SHARE = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
+# A guest of emulated AMD-V has time for little but its timer ticks, unless the clock counts
+# instructions.
+EMULATED_HOST = ["-cpu", "qemu64,+svm,+npt", "-icount", "shift=0"]
+# QEMU 7.2 and 11.1 abort when such a guest runs OVMF, so it gets a BIOS.
+WITHOUT_OVMF = """#!/bin/bash
+words=()
+for word; do [[ $word = if=pflash,* ]] && unset 'words[-1]' || words+=("$word"); done
+exec /usr/bin/qemu-system-x86_64 "${words[@]}"
+"""
 PYTHON_BENCHMARK = """
 description = "Reads the disk from a locked environment"
 device = "nvme"
@@ -65,7 +75,8 @@ def download_wheels(folder):
 
 
 @pytest.fixture(scope="module")
-def node(tmp_path_factory):
+def provisioned(tmp_path_factory):
+    """The folder of a node that has been through its first boots, and is switched off."""
     folder = tmp_path_factory.mktemp("cloudlab")
     image = node_image_with(folder / "catalog", PACKAGES)
     write_host(folder / "catalog", image)
@@ -76,12 +87,14 @@ def node(tmp_path_factory):
             if not name.startswith(("tests/", "examples/")):
                 tar.add(ROOT / name, name)
         tar.add(folder / "catalog/hosts/guest", "hosts/guest")
-    extra = ["-virtfs", "local,path=share,mount_tag=share,security_model=none,readonly=on"]
-    with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=extra) as guest:
-        yield guest
+    with boot_node(folder, image=image, memory_mib=3072, disk_gib=5, extra_args=SHARE) as node:
+        wait_for_first_boots(node)
+        node.ssh("systemctl disable every-boot; systemctl poweroff", check=False)
+        node.process.wait(600)
+    return folder
 
 
-def test_the_first_boots_end_ready_though_each_gets_a_fresh_clone(node):
+def wait_for_first_boots(node):
     first = node.boot_id()
     node.ssh(
         f"""printf %s {shlex.quote(EVERY_BOOT)} >/etc/every-boot
@@ -95,23 +108,31 @@ def test_the_first_boots_end_ready_though_each_gets_a_fresh_clone(node):
     assert status == "ready: pt\n", node.ssh("tail -n 60 /var/lib/*first-boot/log").stdout
     assert node.boot_id() != first
     node.ssh("test ! -e /local/repository/.venv")
+
+
+@pytest.fixture(scope="module")
+def node(provisioned):
+    """That node, as the host of a VM whose disk is a copy of its own, with root's keys on it."""
+    copy = ["qemu-img", "convert", "-O", "qcow2", "disk.qcow2", "share/guest.qcow2"]
+    subprocess.run(copy, cwd=provisioned, check=True)
+    emulated = accelerator("x86_64") == "tcg"
+    extra = SHARE + EMULATED_HOST * emulated
+    with boot_node(provisioned, memory_mib=3072, extra_args=extra) as host:
+        host.ssh(f"{MOUNT}; modprobe kvm_amd || modprobe kvm_intel")
+        if emulated:
+            qemu = "/usr/local/bin/qemu-system-x86_64"
+            host.ssh(f"printf %s {shlex.quote(WITHOUT_OVMF)} >{qemu}; chmod +x {qemu}")
+        yield host
+
+
+def test_the_first_boots_end_in_the_mode_though_each_gets_a_fresh_clone(node):
     assert json.loads(node.ssh("testbed-boot status").stdout)["default"] == "pt"
     assert node.ssh(f"cat /sys/bus/pci/devices/{NVME}/iommu_group/type").stdout == "identity\n"
 
 
 def test_its_vm_runs_python_from_the_hosts_locked_environment(node, testbed, tmp_path):
-    """The VM's disk is a copy of the node's own, from before the environment was installed."""
-    if accelerator("x86_64") == "tcg":
-        pytest.skip(
-            "needs KVM: under QEMU's emulated AMD-V, OVMF aborts QEMU and a guest booted by BIOS "
-            "deadlocked; emulated twice, its kernel alone takes 20 minutes"
-        )
-    node.ssh("systemctl disable every-boot; testbed list hosts; testbed prepare x || true; sync")
-    copy = ["qemu-img", "convert", "-U", "-O", "qcow2", "disk.qcow2", "share/guest.qcow2"]
-    subprocess.run(copy, cwd=node.folder, check=True)
     wheel = make_wheel(node.folder / "share/own", "toy", "1.0", body="SIZE = 4096")
     node.ssh("printf '[global]\\nno-index=1\\nfind-links=/share/own\\n' >/etc/pip.conf")
-    node.ssh("modprobe kvm_amd || modprobe kvm_intel")
     write(tmp_path, "benchmarks/mine/benchmark.toml", PYTHON_BENCHMARK)
     write(tmp_path, "benchmarks/mine/driver.py", DRIVER)
     write_lock(tmp_path / "benchmarks/mine/lock.toml", [wheel], python="3.13")

@@ -97,8 +97,8 @@ def _boot(domain: Domain, channel: str | None) -> Iterator[str]:
             share = "local,id=share,security_model=none,readonly=on,multidevs=remap"
             yield from ("-fsdev", option(share, {"path": boot.shared}))
             yield from ("-device", f"virtio-9p-pci,{place}.1,fsdev=share,mount_tag={SHARE_TAG}")
-        if boot.credential:
-            yield from ("-smbios", option("type=11", {"value": boot.credential}))
+        for string in boot.smbios_strings:
+            yield from ("-smbios", option("type=11", {"value": string}))
         return
     yield from ("-no-reboot", "-kernel", boot.image, "-initrd", boot.initrd)
     yield from ("-append", boot.cmdline)

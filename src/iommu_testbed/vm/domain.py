@@ -1,5 +1,6 @@
 """One concrete VM: a definition, fitted to a host. QEMU's arguments and libvirt's XML render it."""
 
+from base64 import b64encode
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +12,10 @@ Setting = str | int | bool
 ROOT_PORT, UPSTREAM, DOWNSTREAM = "pcie-root-port", "x3130-upstream", "xio3130-downstream"
 PORT_WITHOUT_ACS = "ioh3420"
 EXPANDER, VFIO = "pxb-pcie", "vfio-pci"
+# systemd installs root's keys only on a disk that has none. These lines add them to any other's.
+_APPEND_KEYS = rb"""w+ /root/.ssh/authorized_keys - - - - \n
+w+^ /root/.ssh/authorized_keys - - - - ssh.authorized_keys.root
+"""
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,11 @@ class Disk:
     """An SMBIOS string that lets a key in."""
     shared: str | None = None
     """A folder of the host that the guest may read."""
+
+    @property
+    def smbios_strings(self) -> list[str]:
+        append = f"io.systemd.credential.binary:tmpfiles.extra={b64encode(_APPEND_KEYS).decode()}"
+        return [append, self.credential] if self.credential else [append]
 
     @property
     def format(self) -> str:

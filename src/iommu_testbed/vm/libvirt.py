@@ -94,9 +94,10 @@ def _system(root: Element, domain: Domain) -> None:
     if isinstance(boot, Disk):
         system.set("firmware", "efi")
         _add(_add(system, "firmware"), "feature", enabled="no", name="secure-boot")
-        if boot.credential:
-            _add(system, "smbios", mode="sysinfo")
-            _add(_add(_add(root, "sysinfo", type="smbios"), "oemStrings"), "entry", boot.credential)
+        _add(system, "smbios", mode="sysinfo")
+        strings = _add(_add(root, "sysinfo", type="smbios"), "oemStrings")
+        for string in boot.smbios_strings:
+            _add(strings, "entry", string)
     else:
         _add(system, "kernel", boot.image)
         _add(system, "initrd", boot.initrd)

@@ -103,9 +103,9 @@ class DiskGuest(SshTarget):
 
     def wait_until_ready(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        while self._login.call("true", timeout=timeout).status != 0:
+        while (done := self._login.call("true", timeout=timeout)).status != 0:
             if time.monotonic() > deadline:
-                raise self._life.lost(f"let no one in by SSH in {timeout:g} s")
+                raise self._life.lost(f"let no one in by SSH in {timeout:g} s ({done.complaint})")
             time.sleep(2)
         self._login.call(STARTED, timeout=330)
 
