@@ -36,6 +36,7 @@ def nccl(testbed, tmp_path):
     def nccl(*args, env=None):
         done = testbed("run", "current", "nccl", "--set", "device=cpu", "--json", *args, env=env)
         assert not running_with("nccl/worker.py")
+        assert done.stdout, done.stderr
         return done, open_bundle(tmp_path / done.json["bundle"])
 
     return nccl

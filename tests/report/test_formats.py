@@ -189,4 +189,5 @@ def test_a_browser_shows_every_figure_with_no_sideways_scrolling(report, tmp_pat
     argv += ["--no-sandbox"] * (os.geteuid() == 0) + [f"--user-data-dir={tmp_path}/profile"]
     argv += ["--allow-file-access-from-files", "--dump-dom", probe.as_uri()]
     done = subprocess.run(argv, capture_output=True, text=True, timeout=600)
-    assert "<title>0,0,4</title>" in done.stdout
+    figures = len(list(report.glob("figures/*.svg")))
+    assert figures and f"<title>0,0,{figures}</title>" in done.stdout

@@ -5,7 +5,7 @@ from support.catalogue import write
 
 from iommu_testbed.catalog.roots import files
 from iommu_testbed.catalog.study_file import read_study
-from iommu_testbed.study.select import choose_arms
+from iommu_testbed.study.select import choose_arms, only
 
 STUDIES = {name: read_study(path) for name, path in files("studies").items()}
 SOURCES = {
@@ -109,3 +109,14 @@ def test_a_terminal_without_a_letter_gets_its_escape(testbed, tmp_path):
     )
     done = testbed("study", path, "--dry-run", env={"PYTHONIOENCODING": "ascii"})
     assert (done.returncode, done.stdout.splitlines()[0]) == (0, r"s: Zo\xeb")
+
+
+@pytest.mark.parametrize("what", [("paper",), ("--", "true")])
+def test_one_arm_is_refused_as_an_option_and_not_as_a_file(testbed, what):
+    done = testbed("study", "--dry-run", "--arms", "current", *what)
+    assert done.returncode == 2 and "fewer than two arms" in done.stderr
+
+
+def test_only_leaves_no_claim_of_another_experiment():
+    claims = only(STUDIES["paper"], ["llamacpp"]).claims
+    assert {claim.experiment for claim in claims} == {"llamacpp.copies", "llamacpp.throughput"}

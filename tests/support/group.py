@@ -9,12 +9,15 @@ from support.sshd import PipeServer
 from iommu_testbed.system.cache import cache_dir
 
 NAMES = ("first.example", "second.example")
+# What a login needs to install a stack as this machine would, if the cache lacks it.
+_MIRROR_SETTINGS = ("PIP_", "UV_", "SSL_CERT_")
 _NO_OTHER = "Host *\n  ProxyCommand false\n"
 
 
 def local_pair(folder):
     """The environment in which `--on pair` finds them. Logins have this testbed and its cache."""
     login = {
+        **{name: value for name, value in os.environ.items() if name.startswith(_MIRROR_SETTINGS)},
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "TESTBED_CACHE": cache_dir(),
         "OMP_NUM_THREADS": 1,

@@ -155,7 +155,7 @@ def test_real_weights_and_data_are_served_on_the_cpu_and_the_run_is_invalid(runn
 
 def test_a_published_model_is_fetched_from_the_hub_and_its_cache_offloaded(runner):
     """Downloads 270 MB."""
-    repo, token_bytes = "HuggingFaceTB/SmolLM2-135M-Instruct", 30 * 3 * 64 * 2 * 2
+    repo, token_bytes = "HuggingFaceTB/SmolLM2-135M", 30 * 3 * 64 * 2 * 2
     runner.offload_in_host_memory()
     runner.env["HF_HUB_CACHE"] = str(runner.folder / "hub")
     lengths = {"prompt_len": 200, "gen_len": 2, "spread_percent": 0}

@@ -46,7 +46,8 @@ def _of_command(command: Command, arms: str | None) -> Study:
     if not arms:
         raise InputError("A command's study needs its arms.", "Add them: --arms off,strict")
     experiments = {"command": {"command": command}}
-    given = {"name": "command", "arms": select.arms_named(arms), "experiments": experiments}
+    chosen = select.enough(select.arms_named(arms))
+    given = {"name": "command", "arms": chosen, "experiments": experiments}
     study = select.with_commands(validate(Study, given, Path("--arms")), Path())
     return study.model_copy(update={"name": study.experiments["command"].benchmark})
 

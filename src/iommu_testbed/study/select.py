@@ -47,6 +47,15 @@ def arms_named(text: str, known: Sequence[Arm] = ()) -> list[Arm]:
     return list(arms.values())
 
 
+def enough(arms: list[Arm]) -> list[Arm]:
+    if len(arms) < 2:
+        raise InputError(
+            "--arms leaves fewer than two arms, so there is nothing to compare.",
+            "Name another, or the same one twice. `testbed run` measures a single variant.",
+        )
+    return arms
+
+
 def with_arms(study: Study, arms: list[Arm]) -> Study:
     """Claims keep their meaning, and those about an arm that is gone say so."""
     names = [arm.name for arm in arms]
@@ -63,7 +72,7 @@ def choose_arms(study: Study, text: str) -> Study:
     arms, own = arms_named(text, study.arms), {arm.name for arm in study.arms}
     if all(arm.name not in own and arm.variant != CURRENT and not arm.nodes for arm in arms):
         arms = in_order([*study.arms, *arms])
-    return with_arms(study, arms)
+    return with_arms(study, enough(arms))
 
 
 def without(study: Study, names: Collection[str], why: dict[str, str] | None = None) -> Study:
@@ -88,7 +97,8 @@ def only(study: Study, given: Sequence[str]) -> Study:
             groups.setdefault(origin, []).append(name)
     words = [word for text in given for word in text.replace(",", " ").split()]
     kept = {name for word in words for name in pick("experiment", word, groups)}
-    return without(study, study.experiments.keys() - kept)
+    claims = [claim for claim in study.claims if claim.experiment in kept]
+    return without(changed(study, claims=claims), study.experiments.keys() - kept)
 
 
 def with_commands(study: Study, folder: Path) -> Study:
