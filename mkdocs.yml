@@ -36,10 +36,13 @@ nav:
       - reference/variables.md
       - reference/toml.md
       - reference/nixos-options.md
+      - reference/ansible.md
+      - reference/built-in.md
       - reference/parameters.md
       - reference/environments.md
       - reference/findings.md
       - reference/bundles.md
+      - reference/json.md
       - reference/compatibility.md
       - reference/glossary.md
   - Benchmarks:

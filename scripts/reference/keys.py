@@ -34,7 +34,7 @@ KINDS: dict[str, tuple[list[type[BaseModel]], set[str]]] = {
 IMPLIED = {(Study, "name"), (Variant, "mode"), (Host, "pins.NAME.kernel")}
 
 
-def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+def docstrings(model: type[BaseModel]) -> dict[str, str]:
     own = [each for each in model.__mro__ if each.__module__.startswith("iommu_testbed")]
     bodies = (ast.parse(inspect.getsource(each)).body[0].body for each in own)
     return {
@@ -59,7 +59,7 @@ def _leaves(kind: Any, path: str) -> Iterator[tuple[Any, str]]:
 
 def _rows(top: type[BaseModel], model: type[BaseModel], under: str) -> Iterator[list[str]]:
     model.model_rebuild()
-    meanings = _docstrings(model)
+    meanings = docstrings(model)
     for name, field in model.model_fields.items():
         key = under + name
         leaves = list(_leaves(field.annotation, key))

@@ -33,9 +33,13 @@ class Node(Record):
     """The machine that was measured."""
 
     target: str
+    """What `--on` named."""
     name: str
+    """Its host name."""
     kernel: str
+    """Its kernel's release."""
     boot_id: str
+    """The kernel's id of this boot."""
     emulated: bool
     """True in the lab: timings say nothing about hardware."""
     virtual: bool | None
@@ -43,6 +47,7 @@ class Node(Record):
     host_mode: str | None
     """In a VM, the mode of its host: `unknown` unless that was proven too. Otherwise None."""
     device: str | None
+    """The PCI address of the measured device."""
 
 
 class Peer(Record):
@@ -67,11 +72,15 @@ class Manifest(Record, Sparse):
     optional = ("env", "command", "axes", "imported")
 
     format_version: int = FORMAT_VERSION
+    """The version of this format."""
     id: str
+    """The name of the bundle's folder when it was sealed."""
     testbed_version: str
+    """The release that measured."""
     started: str
     """ISO 8601, in UTC."""
     duration_s: FiniteFloat
+    """The length of the measurement, in seconds."""
     status: Status
     """Only valid runs enter a statistic."""
     reasons: list[str] = []
@@ -87,18 +96,23 @@ class Manifest(Record, Sparse):
     proof: dict[Literal["before", "after"], dict[str, Any]]
     """The verdicts, as `testbed verify --json` prints them."""
     node: Node
+    """The machine that was measured."""
     peers: list[Peer] = []
     """The other nodes of a job on several, from rank 1 on. The rest describes rank 0's."""
     benchmark: str
+    """The benchmark's name."""
     params: dict[str, Value | Annotated[list[Value], Field(min_length=1)]]
     """The effective parameters. A list was swept."""
     env: dict[str, str] = {}
     """The variables that its arm declares."""
     command: list[str] = []
+    """For a command of the user's own, its words."""
     metrics: dict[str, Metric]
+    """Each metric's description, unit and better direction."""
     axes: dict[str, str] = {}
     """Labels for its parameters."""
     imported: Imported | None = None
+    """For an imported log, its `tool`, `file` and `sha256`."""
     pins: dict[str, str]
     """Versions and hashes of everything that ran. Arms of a fair comparison agree on these."""
     facts: dict[str, Any] = {}

@@ -27,13 +27,17 @@ class Message(BaseModel):
     metric: str | None = None
     """With `value`: one sample, in the unit that benchmark.toml declares."""
     value: FiniteFloat | None = None
+    """A finite number."""
     point: int = 0
     """Which of the given points the sample belongs to, from 0."""
     params: Params = {}
     """Further dimensions of the sample, which the driver swept by itself."""
     pins: dict[str, str] = {}
+    """Versions and hashes, which the arms of a comparison must share."""
     facts: dict[str, Any] = {}
+    """Observations that may differ between runs."""
     progress: str | None = None
+    """A line for the terminal."""
     note: str | None = None
     """For the reader of the result, such as what was skipped and why."""
     invalid: str | None = None

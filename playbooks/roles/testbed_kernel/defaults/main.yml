@@ -1,4 +1,6 @@
 ---
-# For every patched kernel: paths on the node. Empty: the pinned kernel's own source and settings.
+# A source tarball on the node, for every patched kernel. Give one where the mirror has no `linux-
+# source` package of the pinned version, as is likely on Ubuntu.
 testbed_kernel_acs_source: ""
+# Their configuration, as a path on the node; by default the pinned kernel's.
 testbed_kernel_acs_config: ""

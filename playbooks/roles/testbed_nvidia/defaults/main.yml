@@ -3,5 +3,5 @@
 testbed_nvidia_key_enrolled: false
 # A version or a branch, in place of the host's pin.
 testbed_nvidia_driver: ""
-# For a VM's guest, which has GPUs but none of their NVSwitches.
+# For a VM's guest, which has no NVSwitches: no fabric manager, and so no NVLink through them.
 testbed_nvidia_guest: false

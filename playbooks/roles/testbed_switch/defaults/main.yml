@@ -1,6 +1,7 @@
 ---
 # Make the variant the default, once its mode is proven.
 testbed_switch_persist: false
+# Boot by kexec, which skips the firmware.
 testbed_switch_kexec: false
 # Reboot even if the node runs the variant already.
 testbed_switch_fresh: false
