@@ -22,7 +22,7 @@ def _rows(defaults: Path) -> Iterator[list[str]]:
 
 def blocks() -> Iterator[str]:
     yield "# Ansible variables"
-    yield "Set these in the inventory or with `-e`, when you [provision](../guides/provisioning.md)."
+    yield "Set these in the inventory or with `-e` to [provision](../guides/provisioning.md)."
     for defaults in sorted(ROLES.glob("*/defaults/main.yml")):
         yield f"## {defaults.parents[1].name}"
         yield table(["Variable", "Default", "Meaning"], _rows(defaults))
