@@ -62,6 +62,13 @@ def test_an_app_passes_its_arguments_on(builder, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_papers_app_plans_it(builder):
+    options = ["--reboot", "--budget", "16h", "--host", "rtx5080", "--dry-run", "--json"]
+    plan = builder.ok("run", ".#paper", "--", *options).json
+    assert plan["arms"] == ["off", "strict"] and plan["nodes"][0]["reboots"] == 17
+
+
+@pytest.mark.slow
 def test_a_vms_package_renders_it(builder):
     options = ["xml", "--host", "h100", "--device", "12:00.0", "--json"]
     result = builder.ok("run", ".#vm-viommu-intel", "--", *options).json
