@@ -189,7 +189,7 @@ def test_kexec_skips_firmware_and_is_on_record(node, on_node, tmp_path):
 def install_testbed(node, folder):
     """Put this checkout, and the few packages that `run` needs, in the guest's /opt/testbed."""
     python = node.ssh("python3 -V").stdout.split()[1]
-    names = ("charset-normalizer", "pydantic", "rich", "tomli", "typer")
+    names = ("charset-normalizer", "pydantic", "rich", "tomli", "tomlkit", "typer")
     pins = [f"{name}=={version(name)}" for name in names]
     pip = [sys.executable, "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
     options = ["--only-binary=:all:", "--python-version", python, "--target", folder]
@@ -213,7 +213,9 @@ def test_a_local_run_reboots_goes_on_by_itself_and_stops(node, tmp_path):
     install_testbed(node, tmp_path / "packages")
     boot = node.boot_id()
     # Only root may read the disk.
-    node.ssh(f"cd /root; /opt/testbed/testbed run lazy nvme --device {NVME} --reboot", check=False)
+    line = f"cd /root; /opt/testbed/testbed run lazy nvme --device {NVME} --reboot"
+    done = node.ssh(line, check=False)
+    assert done.returncode in (0, 255), done.stderr  # The reboot may cut the connection.
     boot = node.wait(after=boot)
     deadline = time.monotonic() + 900
     while node.ssh("systemctl is-active testbed-boot-resume", check=False).returncode == 0:
