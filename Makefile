@@ -2,6 +2,8 @@ PYTHON ?= python3
 PYTEST := .venv/bin/pytest --numprocesses=2 --dist=loadfile
 PIP := .venv/bin/pip install --quiet --disable-pip-version-check
 export PYTHON
+# Some containers set this, and the tests would then compile PyTorch and the testbed at every start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo tools lint test test-slow test-full test-nixos docs reference lock renew
 

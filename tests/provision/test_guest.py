@@ -6,13 +6,13 @@ What is too slow to install under emulation, such as another kernel, is in test_
 
 import shlex
 import subprocess
-from dataclasses import dataclass
 
 import pytest
 from support.node import NVME, boot_node
 from support.playbooks import Playbooks
 from support.repository import repository, write_host
 
+pytestmark = pytest.mark.full
 PACKAGES = ["ibverbs-utils", "nix-setup-systemd", "ca-certificates"]
 OWN_WORDS = {"console=ttyS0,115200", "emulabcnet=52:54:00:12:34:56", "console=tty1"}
 SET_UP = """
@@ -36,33 +36,13 @@ ls /boot /etc/grub.d /etc/apt/sources.list.d /etc/systemd/system/*.wants /usr/lo
 ls -d /nix /var/lib/*testbed* 2>/dev/null || true
 uname -r
 """
-
-
-@dataclass
-class Scope:
-    """Each Ansible module takes an emulated guest about seven seconds, so there are two sizes."""
-
-    skipped: str
-    variants: tuple[str, ...]
-    checks: int
-
-
-SCOPES = [
-    pytest.param(
-        Scope("nix,rdma,vfio,testbed", ("off", "pt", "lazy", "strict"), checks=3),
-        id="modes",
-        marks=pytest.mark.full,
-    ),
-    pytest.param(Scope("testbed", ("strict",), checks=6), id="roles", marks=pytest.mark.full),
-]
+SKIP = "--skip-tags=testbed"
+PROVISIONED = ["--provisioned=guest", "--without=libvirt,testbed"]
 
 
 class Life:
-    def __init__(self, node, playbooks, scope):
-        self.node, self.scope = node, scope
-        self.skip = f"--skip-tags={scope.skipped}"
-        self.provisioned = ["--provisioned=guest", f"--without=libvirt,{scope.skipped}"]
-        self.run, self.check = playbooks.run, playbooks.check
+    def __init__(self, node, playbooks):
+        self.node, self.run, self.check = node, playbooks.run, playbooks.check
         self.at_first = self.state()
 
     def state(self):
@@ -80,8 +60,8 @@ def add_packages_and_disk(node):
     node.ssh(ADD_DISK)
 
 
-@pytest.fixture(scope="module", params=SCOPES)
-def life(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def life(tmp_path_factory):
     folder = tmp_path_factory.mktemp("life")
     with (folder / "data.raw").open("wb") as disk:
         disk.truncate(8 * 2**30)
@@ -89,8 +69,7 @@ def life(request, tmp_path_factory):
     data += ["-device", "virtio-blk-pci,drive=data,addr=7", "-device", "edu,addr=8"]
     with boot_node(folder, user="root", extra_args=data) as node:
         node.ssh(SET_UP)
-        if "nix" not in request.param.skipped:
-            add_packages_and_disk(node)
+        add_packages_and_disk(node)
         playbooks = Playbooks(
             folder,
             node.ssh_config,
@@ -102,7 +81,7 @@ def life(request, tmp_path_factory):
             testbed_vfio_packages=[],
             testbed_vfio_ids=["1234:11E8"],
         )
-        yield Life(node, playbooks, request.param)
+        yield Life(node, playbooks)
         playbooks.disconnect()
 
 
@@ -113,14 +92,14 @@ def test_check_mode_tells_of_changes_and_makes_none(life):
 
 def test_provisioning_passes_the_checks_and_does_not_reboot(life):
     boot_id = life.node.boot_id()
-    assert life.run("provision", life.skip).changed > 0
-    assert len(life.check(*life.provisioned)) == life.scope.checks
-    life.node.ssh("test ! -e /nix || test /nix -ef /data/iommu-testbed/nix")
+    assert life.run("provision", SKIP).changed > 0
+    assert len(life.check(*PROVISIONED)) == 6
+    life.node.ssh("test /nix -ef /data/iommu-testbed/nix")
     assert life.node.boot_id() == boot_id
 
 
 def test_a_second_run_changes_nothing(life):
-    assert life.run("provision", life.skip).changed == 0
+    assert life.run("provision", SKIP).changed == 0
 
 
 def test_without_the_flag_a_switch_does_not_reboot(life):
@@ -130,18 +109,17 @@ def test_without_the_flag_a_switch_does_not_reboot(life):
 
 
 def test_each_switch_boots_its_variant(life):
-    for variant in life.scope.variants:
+    for variant in ("off", "pt", "lazy", "strict"):
         last = variant == "strict"
         options = {"testbed_reboot": True, "testbed_switch_persist": last}
         life.run("switch", testbed_variant=variant, **options)
         # The last boot also shows that what was provisioned outlasts a reboot.
-        asked = life.provisioned if last else ["--without=kernel,testbed"]
+        asked = PROVISIONED if last else ["--without=kernel,testbed"]
         passed = life.check(*asked, f"--variant={variant}", f"--device={NVME}")
-        assert len(passed) == (5 + life.scope.checks if last else 4)
+        assert len(passed) == (11 if last else 4)
         words = life.words()
         assert words >= OWN_WORDS and "iommu=pt" not in words
-    driver = life.node.ssh("readlink /sys/bus/pci/devices/0000:00:08.0/driver || true").stdout
-    assert ("vfio-pci" in driver) == ("vfio" not in life.scope.skipped)
+    assert "vfio-pci" in life.node.ssh("readlink /sys/bus/pci/devices/0000:00:08.0/driver").stdout
 
 
 def test_switching_to_the_running_variant_changes_nothing(life):

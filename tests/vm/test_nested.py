@@ -1,5 +1,6 @@
 """VFIO for real: the testbed, in a guest with an IOMMU, passes devices to a nested guest."""
 
+import compileall
 import json
 import shlex
 import tarfile
@@ -7,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.command import TESTBED, Result, run_testbed
+from support.command import ROOT, TESTBED, Result, run_testbed
 from support.killing import assert_complete
 from support.node import NVME, boot_node
 from support.releases import qemu_folder
@@ -48,6 +49,8 @@ def use_qemu(node, program):
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     lab_guest()
+    # The guest cannot write to the checkout, and would compile it at every command.
+    compileall.compile_dir(ROOT / "src", quiet=1)
     devices = ["edu,addr=7,dma_mask=0xffffffffffffffff", "VGA,addr=8"]
     args = [
         "-virtfs",
