@@ -5,9 +5,11 @@
 set -eu
 folder=$1 module=$2 version=$3 release=$4
 [ "$(cat "$folder/$release.version" 2>/dev/null)" != "$version" ] || exit 0
-work=$(mktemp -d /var/tmp/testbed-nvidia.XXXXXX)
+# The module holds the paths of its sources, so every node builds it in the same place.
+work=$folder/work
 trap 'rm -rf "$work"' EXIT
-mkdir "$work/dkms"
+rm -rf "$work"
+mkdir -p "$work/dkms"
 cp -RL "/usr/src/$module-$version" "$work"
 cd "$work/$module-$version"
 # The source is the folder kernel-open/ of NVIDIA's repository.
