@@ -36,9 +36,11 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/nix
-      - run: nix flake check --no-build
-        env:
-          GC_MAXIMUM_HEAP_SIZE: 11G
+      # `nix flake check` would hold all images in one process, which a runner's memory is too small for.
+      - run: |
+          names=$(nix eval --raw .#packages.x86_64-linux --apply 'all: toString (builtins.attrNames all)')
+          for name in $names; do nix eval ".#packages.x86_64-linux.$name.drvPath"; done
+          nix eval --json .#apps.x86_64-linux >/dev/null
 
   check:
     needs: outputs
