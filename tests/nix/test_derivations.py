@@ -76,7 +76,7 @@ def test_checks(flake):
 
 def test_flake_check(flake):
     """With one host. All of them take Nix more memory than a machine of 16 GB has."""
-    small = replace(flake, flake=shutil.copytree(flake.flake.flake.with_name("one-host")))
+    small = replace(flake, flake=shutil.copytree(flake.flake, flake.flake.with_name("one-host")))
     for name in hosts().keys() - {"h100"}:
         shutil.rmtree(small.flake / "hosts" / name)
     checked = small.with_env(GC_MAXIMUM_HEAP_SIZE="11G").ok("flake check", "--no-build").stderr
