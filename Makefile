@@ -2,8 +2,6 @@ PYTHON ?= python3
 PYTEST := .venv/bin/pytest --numprocesses=2 --dist=loadfile
 PIP := .venv/bin/pip install --quiet --disable-pip-version-check
 export PYTHON
-# Some containers set this, and the tests would then compile PyTorch and the testbed at every start.
-unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo tools lint test test-slow test-full test-nixos docs reference lock renew
 
@@ -27,6 +25,8 @@ test-slow: tools
 	@scripts/install-system.sh slow
 	$(PYTEST) -m slow
 
+# Some containers set this, and the tests would then compile PyTorch at every start.
+test-full: export PYTHONDONTWRITEBYTECODE :=
 test-full: tools
 	@scripts/install-system.sh slow full
 	$(PYTEST) -m full
