@@ -13,14 +13,11 @@ import pytest
 from support.node import make_key
 from support.playbooks import Playbooks
 
-from iommu_testbed.system.cache import cache_dir
 from iommu_testbed.system.mirror import mirrors
 
 ENTER = Path(__file__).with_name("enter-chroot.sh")
 UNSHARE = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--uts", "--ipc"]
 PACKAGES = "python3,python3-apt,openssh-server,systemd,systemd-sysv,udev,kmod,sudo,initramfs-tools"
-PACKAGES += ",ca-certificates,ccache"
-CCACHE_FIRST = "/usr/lib/ccache:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def _need_namespaces():
@@ -29,22 +26,8 @@ def _need_namespaces():
 
 
 def bootstrap(root, suite, mirror):
-    command = ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES}"]
+    command = ["mmdebstrap", "--quiet", "--variant=apt", f"--include={PACKAGES},ca-certificates"]
     subprocess.run([*command, suite, root, mirror], check=True)
-
-
-def use_ccache(root):
-    """Spare a later run the files of kernels and drivers that are unchanged. Returns the cache."""
-    (root / "var/cache/ccache").mkdir()
-    (root / "etc/ccache.conf").write_text(
-        "cache_dir = /var/cache/ccache\nmax_size = 2G\n"
-        # The build unpacks its headers just before it reads them.
-        "sloppiness = include_file_ctime, include_file_mtime\n"
-    )
-    (root / "etc/sudoers.d/ccache").write_text(f'Defaults secure_path="{CCACHE_FIRST}"\n')
-    (root / "etc/apt/apt.conf.d/ccache").write_text(f'DPkg::Path "{CCACHE_FIRST}";\n')
-    (cache := cache_dir() / "test-ccache").mkdir(parents=True, exist_ok=True)
-    return cache
 
 
 def selections(root):
@@ -53,7 +36,7 @@ def selections(root):
     return dict(re.findall(r"^Package: (\S+)\n(?:.+\n)*?Status: (\w+) ok (?!not-)", status, re.M))
 
 
-def admit(root, folder, ccache):
+def admit(root, folder):
     """Let root in as the host `chroot`, and return the SSH configuration that says how."""
     key = folder / "key"
     (root / "root/.ssh").mkdir(mode=0o700, exist_ok=True)
@@ -75,7 +58,7 @@ def admit(root, folder, ccache):
     config.write_text(
         f"Host chroot\nUser root\nIdentityFile {key}\nIdentitiesOnly yes\nBatchMode yes\n"
         f"UserKnownHostsFile {folder}/known_hosts\n"
-        f"ProxyCommand {' '.join(UNSHARE)} {ENTER} {root} {ccache} /usr/sbin/sshd -i\n"
+        f"ProxyCommand {' '.join(UNSHARE)} {ENTER} {root} /usr/sbin/sshd -i\n"
     )
     return config
 
@@ -86,8 +69,7 @@ def debian(folder, env=None, **variables):
     _need_namespaces()
     root = folder / "root"
     bootstrap(root, "trixie", mirrors()[0])
-    ssh_config = admit(root, folder, use_ccache(root))
-    playbooks = Playbooks(folder, ssh_config, "chroot", env, **variables)
+    playbooks = Playbooks(folder, admit(root, folder), "chroot", env, **variables)
     playbooks.root, playbooks.at_first = root, selections(root)
     try:
         yield playbooks

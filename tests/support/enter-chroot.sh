@@ -1,13 +1,12 @@
 #!/bin/sh
-# Usage: unshare --mount --pid --fork --uts --ipc enter-chroot.sh ROOT CCACHE COMMAND...
+# Usage: unshare --mount --pid --fork --uts --ipc enter-chroot.sh ROOT COMMAND...
 # Runs a command in a throw-away Debian tree that cannot touch this machine's kernel or disks: it
 # gets no /sys, a read-only /proc, six harmless devices, and only the capabilities that dpkg and
 # sshd need. So it cannot reboot, mount, load a module or set a sysctl.
 set -eu
-root=$1 ccache=$2
-shift 2
+root=$1
+shift
 mount --bind "$root" "$root"
-mount --bind "$ccache" "$root/var/cache/ccache"
 mount -t proc -o ro proc "$root/proc"
 mount -t tmpfs -o mode=755 dev "$root/dev"
 for device in null zero full random urandom tty; do
