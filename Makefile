@@ -27,9 +27,10 @@ test-slow: tools
 
 # Some containers set this, and the tests would then compile PyTorch at every start.
 test-full: export PYTHONDONTWRITEBYTECODE :=
+# The third worker keeps two cores busy while a test waits for a timeout or a download.
 test-full: tools
 	@scripts/install-system.sh slow full
-	$(PYTEST) -m full
+	$(PYTEST) --numprocesses=3 --no-loadscope-reorder -m full
 
 # One guest at a time: the tests share systems, and disks that are slow to install.
 test-nixos: tools

@@ -12,6 +12,29 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# A file's tests run on one worker, so the full tier ends soonest if its long files start first.
+LONGEST = [
+    "provision/test_cloudlab_guests.py",
+    "switch/test_guest.py",
+    "provision/test_nvidia.py",
+    "provision/test_guest.py",
+    "vm/test_nested.py",
+    "provision/test_chroot.py",
+    "vllm/test_real_server.py",
+    "provision/test_packer.py",
+    "switch/test_hung_node.py",
+    "study/test_kernels.py",
+    "images/test_reproducible.py",
+    "study/test_ssh.py",
+    "run/test_cluster.py",
+]
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.option.markexpr == "full":
+        places = {config.rootpath / "tests" / name: n for n, name in enumerate(LONGEST)}
+        items.sort(key=lambda item: places.get(item.path, len(places)))
+
 
 @pytest.fixture
 def testbed(tmp_path):

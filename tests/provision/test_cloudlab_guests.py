@@ -24,7 +24,9 @@ pytestmark = pytest.mark.full
 PACKAGES = ["ca-certificates", "gpgv", "make", "ovmf", "python-apt-common", "python3-venv"]
 PACKAGES += ["qemu-system-x86"]
 DATA = "/var/other"
-STATUS = "cat /var/lib/iommu-testbed-first-boot/status"
+# The guest does the waiting, since each login costs an emulated one seconds of work.
+STATUS = """timeout 500 sh -c 'until grep -E "^(ready|failed)" "$0"; do sleep 10; done' \
+    /var/lib/iommu-testbed-first-boot/status"""
 MOUNT = "mkdir -p /share; mount -t 9p -o trans=virtio,ro,cache=loose,msize=512000 share /share"
 # As the profile's service: at every boot, on a fresh clone.
 EVERY_BOOT = f"""#!/bin/sh -e
