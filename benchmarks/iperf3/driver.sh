@@ -19,23 +19,22 @@ for word in "$@"; do
 done
 
 pci=/sys/bus/pci/devices
-# The lab's second NIC serves from a network namespace of its own, so that packets cross the cable.
-serve_in_the_lab() {
+# The lab's second NIC gets a network namespace of its own, so that packets cross the cable. It stays
+# there: the kernel would hand it back after the driver had ended, and probes would count its unmaps.
+wire_the_lab() {
     near=$(basename "$pci/0000:00:09.0"/net/*) far=$(basename "$pci/0000:00:0a.0"/net/*)
-    server=192.0.2.2
-    rm -f /tmp/serving
+    : >/tmp/far
     # shellcheck disable=SC2016
-    unshare -n sh -c ': >/tmp/serving; until ip link set "$1" up; do sleep 0.2; done
-        ip address add "$2/24" dev "$1"; exec iperf3 -s -1 -p "$3"' sh "$far" "$server" "$port" \
-        >/dev/null 2>&1 &
-    until [ -e /tmp/serving ]; do sleep 0.2; done
-    # After an earlier call, the kernel takes a moment to hand it back.
-    until ip link set "$far" netns $! 2>/dev/null; do
-        sleep 0.2
-        far=$(basename "$pci/0000:00:0a.0"/net/*)
-    done
+    unshare --net=/tmp/far sh -ec 'nsenter -t 1 -n ip link set "$1" netns $$
+        ip link set "$1" up; ip address add "$2/24" dev "$1"' sh "$far" "$server"
     ip link set "$near" up
-    ip address replace 192.0.2.1/24 dev "$near"
+    ip address add 192.0.2.1/24 dev "$near"
+}
+
+serve_in_the_lab() {
+    server=192.0.2.2
+    [ -e /tmp/far ] || wire_the_lab
+    nsenter -n/tmp/far iperf3 -s -1 -p "$port" >/dev/null 2>&1 &
     until ping -c 1 -W 1 "$server" >/dev/null 2>&1 && grep -q ' 0A ' /proc/$!/net/tcp*; do sleep 0.2; done
 }
 
