@@ -70,7 +70,9 @@ jobs:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/nix
       - run: make .venv/.installed-dev && scripts/install-system.sh demo test
-      - run: .venv/bin/pytest tests/nix -m "not full"
+      - run: |
+          .venv/bin/pytest tests/nix -m "not full"
+          .venv/bin/pytest tests/nix/test_derivations.py::test_flake_check -m full
         env:
           TESTBED_NIXPKGS: locked
 
